@@ -1,1 +1,60 @@
+//! A layered read-through cache that keeps a database standing.
 
+#![forbid(unsafe_code)]
+#![warn(missing_docs, missing_debug_implementations)]
+
+// The stages of the read path. None of them knows another.
+mod budget;
+mod flight;
+mod gate;
+mod l1;
+mod l2;
+mod lease;
+mod loader;
+mod log;
+
+// What strings them together.
+mod builder;
+mod cache;
+mod erase;
+mod health;
+mod path;
+mod upkeep;
+mod warm;
+
+// What they share.
+mod batcher;
+mod clock;
+mod entry;
+mod error;
+mod key;
+mod lookup;
+mod redis;
+mod row;
+mod stats;
+
+pub use self::{
+    budget::{Budget, BudgetBuilder},
+    builder::Builder,
+    cache::Cache,
+    entry::MAX_VALUE_BYTES,
+    error::{BoxError, Error},
+    gate::KnownKeys,
+    health::{GateState, Health, RedisState},
+    key::{Key, MAX_KEY_BYTES, Value},
+    lookup::{Lookup, Source},
+    redis::{Redis, RedisError},
+    stats::Stats,
+    warm::{Warm, Warmed},
+};
+
+/// From the operating system, since processes must never draw the same ones.
+fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
+    bytes
+}
+
+fn random_id() -> u64 {
+    u64::from_ne_bytes(random_bytes())
+}

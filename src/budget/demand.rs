@@ -1,0 +1,63 @@
+//! How badly a load is wanted. That can rise while it waits.
+
+use std::sync::{Arc, Weak};
+
+use tokio::time::Instant;
+
+use super::Permit;
+
+/// The order in which the budget is spent, last first.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
+pub(crate) enum Priority {
+    /// Warm-up and audits. They wait as long as it takes, and are never refused.
+    Patient,
+    /// Keys that are probably absent, and re-reads while cut off.
+    Spare,
+    Ordinary,
+    /// Several callers are waiting for the key.
+    Crowded,
+    /// A hot key's refresh.
+    Hot,
+    /// Asked for by a loader, which lends its own place among the concurrent loads.
+    Lent,
+}
+
+impl Priority {
+    pub const COUNT: usize = Self::Lent as usize + 1;
+}
+
+#[derive(Clone)]
+pub(crate) struct Demand {
+    pub priority: Priority,
+    /// When to stop waiting.
+    pub deadline: Option<Instant>,
+    /// The load that is waiting for this one.
+    pub parent: Weak<Permit>,
+}
+
+impl Demand {
+    pub fn background(priority: Priority, deadline: Option<Instant>) -> Self {
+        Self { priority, deadline, parent: Weak::new() }
+    }
+
+    /// For a caller that waits, and that may itself be a loader.
+    pub fn foreground(priority: Priority, deadline: Instant) -> Self {
+        Self { priority, deadline: Some(deadline), parent: Permit::current() }
+    }
+
+    /// Takes on what is more pressing in `other`, and says whether anything was.
+    pub fn raise(&mut self, other: &Self) -> bool {
+        let adopts_parent = self.parent.strong_count() == 0 && other.parent.strong_count() > 0;
+        let raised = adopts_parent || other.priority > self.priority;
+        self.priority = self.priority.max(other.priority);
+        self.deadline = self.deadline.or(other.deadline);
+        if adopts_parent {
+            self.parent = other.parent.clone();
+        }
+        raised
+    }
+
+    pub(super) fn parent(&self) -> Option<Arc<Permit>> {
+        self.parent.upgrade()
+    }
+}

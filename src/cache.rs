@@ -1,0 +1,272 @@
+use std::{borrow::Borrow, collections::HashMap, fmt, hash::Hash, sync::Arc};
+
+use tokio::time::Instant;
+
+use crate::{
+    BoxError, Builder, Health, Key, Lookup, Source, Stats, Value, Warm,
+    error::{Error, Result},
+    loader,
+    path::{self, Answer, Begun, Core, OwnLoad, Purpose},
+    row::Row,
+    stats::Event,
+    upkeep::Upkeep,
+};
+
+/// Keys of one `get_many` that are under way at a time.
+const WINDOW: usize = 8192;
+
+/// A read-through cache of the rows of one table or query. Clones are cheap, and share everything.
+///
+/// There is no `set`: two writers can finish out of order, and the older value would win. Write to
+/// the database, then [`invalidate`](Self::invalidate).
+pub struct Cache<K, V> {
+    pub(crate) core: Arc<Core<K, V>>,
+    pub(crate) upkeep: Arc<Upkeep>,
+}
+
+impl<K: Key, V: Value> Cache<K, V> {
+    /// Starts the settings of a cache. Processes that use one `name` on one Redis share its rows.
+    pub fn builder(name: impl Into<String>) -> Builder<K, V> {
+        Builder::new(name.into())
+    }
+
+    /// The row with this key, or `None` if there is no such row. A `String` key is looked up by `&str`.
+    ///
+    /// Dropping the future affects no other caller: the load goes on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Load`], [`Error::Overloaded`] or [`Error::Timeout`]. Trouble with Redis is never one.
+    #[inline]
+    pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let now = Instant::now();
+        if let Some(value) = self.core.hit(key, now, |row| row.value.clone()) {
+            return Ok(value);
+        }
+        Ok(self.finish(self.begin(key, now, None), now).await?.row.value)
+    }
+
+    /// As [`get`](Self::get), with `load` as the loader if this call comes to need one.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cofferdam::Error> {
+    /// let names: cofferdam::Cache<u64, String> = cofferdam::Cache::builder("names").build().await?;
+    /// let name = names.get_with(&7, async { Ok::<_, std::io::Error>(Some("seven".into())) }).await?;
+    /// assert_eq!(*name.unwrap(), "seven");
+    /// # Ok(()) }
+    /// ```
+    pub async fn get_with<Q, E>(
+        &self,
+        key: &Q,
+        load: impl Future<Output = Result<Option<V>, E>> + Send + 'static,
+    ) -> Result<Option<Arc<V>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        E: Into<BoxError>,
+    {
+        let now = Instant::now();
+        if let Some(value) = self.core.hit(key, now, |row| row.value.clone()) {
+            return Ok(value);
+        }
+        let mut load = Some(load);
+        let begun = self.begin(key, now, Some(&mut || load.take().map(loader::boxed)));
+        Ok(self.finish(begun, now).await?.row.value)
+    }
+
+    /// As [`get`](Self::get), and says where the answer came from, its age, and whether it is stale.
+    pub async fn lookup<Q>(&self, key: &Q) -> Result<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let now = Instant::now();
+        let Answer { row, source } = match self.core.hit(key, now, Row::clone) {
+            Some(row) => Answer { row, source: Source::L1 },
+            None => self.finish(self.begin(key, now, None), now).await?,
+        };
+        let stale = source != Source::Loader && (now >= row.life.expires || !self.core.is_current(now));
+        Ok(Lookup { value: row.value, source, age: now - row.life.born, stale })
+    }
+
+    /// The rows that exist among `keys`, in one trip to Redis and, with a
+    /// [`batch_loader`](Builder::batch_loader), one to the database.
+    ///
+    /// It fails if any key does. The keys that were loaded stay cached.
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> impl Future<Output = Result<HashMap<K, Arc<V>>>> + Send {
+        let keys: Vec<K> = keys.into_iter().collect();
+        async move {
+            let (started, mut rows) = (Instant::now(), HashMap::with_capacity(keys.len()));
+            let mut keys = keys.into_iter();
+            while keys.len() > 0 {
+                let (mut jobs, mut missed, now) = (Vec::new(), Vec::new(), Instant::now());
+                for key in keys.by_ref().take(WINDOW) {
+                    match self.core.hit(&key, now, |row| row.value.clone()) {
+                        Some(value) => rows.extend(value.map(|value| (key, value))),
+                        None => {
+                            missed.push((self.core.begin(&key, now, Purpose::Miss, None, &mut jobs), key))
+                        }
+                    }
+                }
+                path::dispatch(&self.core, jobs);
+                for (begun, key) in missed {
+                    rows.extend(self.finish(begun, started).await?.row.value.map(|value| (key, value)));
+                }
+            }
+            Ok(rows)
+        }
+    }
+
+    /// Says that the row was inserted, updated or deleted. Call it after the commit.
+    ///
+    /// It takes effect in this process at once, and in the others within milliseconds, also if the
+    /// future is dropped. The gate learns that the key may exist.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if the others can't be told yet. They will be, if this process lives.
+    pub fn invalidate<Q>(&self, key: &Q) -> impl Future<Output = Result<()>> + Send + use<K, V, Q>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.invalidate(vec![key.to_owned()])
+    }
+
+    /// As [`invalidate`](Self::invalidate), for many keys in few trips.
+    pub fn invalidate_many<I: IntoIterator<Item = K>>(
+        &self,
+        keys: I,
+    ) -> impl Future<Output = Result<()>> + Send + use<K, V, I> {
+        self.core.invalidate(keys.into_iter().collect())
+    }
+
+    /// Invalidates every key, as after an import. The gate says "maybe" until it has been rebuilt.
+    pub fn clear(&self) -> impl Future<Output = Result<()>> + Send + use<K, V> {
+        self.core.clear()
+    }
+
+    /// Waits until every process has applied the invalidations made here, or is marking its hits
+    /// stale. That takes a few round trips, and a second at most if some process does not answer.
+    pub async fn sync(&self) -> Result<()> {
+        let Some(fleet) = &self.core.fleet else { return Ok(()) };
+        fleet.outbox.flush().await?;
+        Ok(fleet.log.sync().await?)
+    }
+
+    /// Loads the `keys` that are not cached, from budget that callers leave unused. It is never
+    /// refused, and spreads the rows' expiries over the second half of their `ttl`.
+    ///
+    /// It goes on past keys that fail, and then returns the first error.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cofferdam::Error> {
+    /// # let squares = cofferdam::Cache::builder("squares")
+    /// #     .loader(|n: u64| async move { Ok::<_, std::io::Error>(Some(n * n)) }).build().await?;
+    /// let warmed = squares.warm(0..1000).on_progress(|so_far| println!("{so_far:?}")).await?;
+    /// assert_eq!(warmed.loaded, 1000);
+    /// # Ok(()) }
+    /// ```
+    pub fn warm<'a>(&'a self, keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>) -> Warm<'a, K, V> {
+        Warm { cache: self, keys: Box::new(keys.into_iter()), on_progress: Box::new(drop) }
+    }
+
+    /// Waits for the first gate. Reads work before that, without its protection.
+    ///
+    /// # Errors
+    ///
+    /// That of the scan of [`known_keys`](Builder::known_keys), which is tried again in the background.
+    pub async fn ready(&self) -> Result<()> {
+        let Some((_, keeper)) = &self.core.gate else { return Ok(()) };
+        tokio::select! {
+            biased;
+            ready = keeper.ready() => ready,
+            () = self.upkeep.stopped() => Err(Error::Closed),
+        }
+    }
+
+    /// What this process has counted since the cache was built.
+    pub fn stats(&self) -> Stats {
+        self.core.counters.snapshot()
+    }
+
+    /// The state of Redis, the gate and the budget, as this process sees them.
+    pub fn health(&self) -> Health {
+        Health::of(&self.core)
+    }
+
+    /// The `count` keys most read from this process's L1, hottest first, with estimates of their
+    /// recent hits. It looks at every entry, so it is for dashboards rather than requests.
+    pub fn hot_keys(&self, count: usize) -> Vec<(K, u64)> {
+        self.core.l1.hottest(count)
+    }
+
+    /// Delivers pending invalidations, gives up the leases and the share of the budget, and ends
+    /// the background tasks. Later calls, on any clone, fail with [`Error::Closed`].
+    ///
+    /// Dropping the last clone does the same, but a program that then exits does not wait for it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if invalidations remain. Delivery goes on for as long as the runtime does.
+    pub async fn close(&self) -> Result<()> {
+        self.upkeep.stop();
+        if let Some(fleet) = &self.core.fleet {
+            fleet.outbox.flush().await?;
+        }
+        self.upkeep.stopped().await;
+        Ok(())
+    }
+
+    fn begin<Q>(&self, key: &Q, now: Instant, load: OwnLoad<V>) -> Result<Begun<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let mut jobs = Vec::new();
+        let begun = self.core.begin(key, now, Purpose::Miss, load, &mut jobs);
+        path::dispatch(&self.core, jobs);
+        begun
+    }
+
+    /// Waits for the answer, within the timeout of a call that `started` then, and counts it.
+    async fn finish(&self, begun: Result<Begun<K, V>>, started: Instant) -> Result<Answer<V>> {
+        let core = &self.core;
+        let answer = match begun {
+            Ok(Begun::Flying(flight)) => match flight.outcome.get() {
+                Some(outcome) => outcome.clone(),
+                None => tokio::time::timeout_at(started + core.timeout, flight.outcome.wait())
+                    .await
+                    .map_or(Err(Error::Timeout), Clone::clone),
+            },
+            Ok(Begun::Answered(answer)) => Ok(answer),
+            Err(error) => Err(error),
+        };
+        match &answer {
+            Ok(answer) => core.count_answer(answer.source, &answer.row, started),
+            Err(Error::Overloaded { .. }) => core.counters.count(Event::Refusal),
+            Err(Error::Timeout) => core.counters.count(Event::Timeout),
+            Err(_) => {}
+        }
+        answer
+    }
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self { core: self.core.clone(), upkeep: self.upkeep.clone() }
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cache").field(&self.core.names.name()).finish()
+    }
+}

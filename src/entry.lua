@@ -1,0 +1,24 @@
+-- The layout is in entry.rs. Offsets count from 0 in Redis's commands, and from 1 in Lua.
+local LEASE = '>Bc8I8I8'
+local NOBODY = string.rep('\0', 8)
+
+-- The lease's token, lapse and stamp, and the row's header. Nothing for a missing or foreign key.
+local function inspect(key)
+  local head = redis.pcall('GETRANGE', key, 0, 61)
+  if type(head) == 'string' and #head >= 25 and head:byte(1) == 1 then
+    local _, token, lapses, stamp = struct.unpack(LEASE, head)
+    return token, lapses, stamp, head:sub(26)
+  end
+end
+
+local function refused(reply)
+  return type(reply) == 'table' and reply.err ~= nil
+end
+
+local function release(key, header)
+  if header == '' then
+    redis.call('DEL', key)
+  else
+    redis.pcall('SETRANGE', key, 0, struct.pack(LEASE, 1, NOBODY, 0, 0))
+  end
+end

@@ -1,0 +1,73 @@
+//! Single flight: all the callers that miss on one key wait for one trip.
+
+use std::{borrow::Borrow, sync::Arc};
+
+use crossbeam_utils::CachePadded;
+use hashbrown::HashTable;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::SetOnce;
+
+const SHARDS: usize = 64;
+/// About a million keys under way in all.
+const SHARD_LIMIT: usize = 16 * 1024;
+
+/// One trip for one key, by `plan`. No caller owns it.
+pub(crate) struct Flight<K, P, T> {
+    pub key: K,
+    pub hash: u64,
+    pub plan: P,
+    pub outcome: SetOnce<T>,
+}
+
+/// The flights under way.
+///
+/// A key's shard is also the lock that orders its stores in L1 against its invalidations: a flight
+/// may store only while it is attached, and an invalidation detaches it.
+pub(crate) struct Flights<K, P, T>(Box<[CachePadded<Mutex<Shard<K, P, T>>>]>);
+
+pub(crate) struct Shard<K, P, T>(HashTable<Arc<Flight<K, P, T>>>);
+
+impl<K, P, T> Flights<K, P, T> {
+    pub fn new() -> Self {
+        Self((0..SHARDS).map(|_| Mutex::new(Shard(HashTable::new())).into()).collect())
+    }
+
+    pub fn lock(&self, hash: u64) -> MutexGuard<'_, Shard<K, P, T>> {
+        // The table goes by the hash's two ends.
+        self.0[(hash >> 32) as usize % SHARDS].lock()
+    }
+
+    /// Detaches every flight, and runs `then` before another can start or store.
+    pub fn detach_all(&self, then: impl FnOnce()) {
+        let mut shards: Vec<_> = self.0.iter().map(|shard| shard.lock()).collect();
+        let detached: Vec<_> = shards.iter_mut().map(|shard| std::mem::take(&mut shard.0)).collect();
+        then();
+        drop(shards);
+        drop(detached);
+    }
+}
+
+impl<K, P, T> Shard<K, P, T> {
+    pub fn find<Q>(&self, hash: u64, key: &Q) -> Option<&Arc<Flight<K, P, T>>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.0.find(hash, |flight| flight.key.borrow() == key)
+    }
+
+    /// `None` if too many are under way.
+    pub fn start(&mut self, hash: u64, key: K, plan: P) -> Option<Arc<Flight<K, P, T>>> {
+        if self.0.len() >= SHARD_LIMIT {
+            return None;
+        }
+        let flight = Arc::new(Flight { key, hash, plan, outcome: SetOnce::new() });
+        self.0.insert_unique(hash, flight.clone(), |flight| flight.hash);
+        Some(flight)
+    }
+
+    /// Detaches the flight that `is_it`, and says whether there was one.
+    pub fn detach(&mut self, hash: u64, is_it: impl Fn(&Flight<K, P, T>) -> bool) -> bool {
+        self.0.find_entry(hash, |flight| is_it(flight)).map(|entry| entry.remove()).is_ok()
+    }
+}

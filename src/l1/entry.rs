@@ -1,0 +1,57 @@
+use std::{
+    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{clock::micros, row::Row};
+
+/// An entry with this many hits is hot: its refresh goes ahead of ordinary misses.
+const HOT: u32 = 4;
+
+pub(crate) struct Entry<K, V> {
+    pub key: K,
+    pub row: Row<V>,
+    pub(super) generation: u32,
+    pub(super) evicted: AtomicBool,
+    /// An estimate: only a sample of the hits in the front is counted.
+    hits: AtomicU32,
+    /// Microseconds after its birth, before which no other refresh may start.
+    next_refresh: AtomicU64,
+}
+
+impl<K, V> Entry<K, V> {
+    pub(super) fn new(key: K, row: Row<V>, generation: u32, hits: u32) -> Self {
+        Self { key, row, generation, evicted: false.into(), hits: hits.into(), next_refresh: 0.into() }
+    }
+
+    pub fn hits(&self) -> u32 {
+        self.hits.load(Relaxed)
+    }
+
+    pub(super) fn add_hits(&self, hits: u32) {
+        self.hits.store(self.hits().saturating_add(hits), Relaxed);
+    }
+
+    pub fn is_hot(&self) -> bool {
+        self.hits() >= HOT
+    }
+
+    /// Whether it can be served with nothing else to do.
+    #[inline]
+    pub fn is_settled(&self, now: Instant) -> bool {
+        now < self.row.life.due || (now < self.row.life.ends && !self.may_refresh(now))
+    }
+
+    pub fn may_refresh(&self, now: Instant) -> bool {
+        micros(now - self.row.life.born) >= self.next_refresh.load(Relaxed)
+    }
+
+    /// Spaces out the attempts, so that a failing loader is not called for every hit.
+    pub fn note_refresh(&self, now: Instant) {
+        let life = &self.row.life;
+        let pause = ((life.expires - life.due) / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
+        self.next_refresh.store(micros(now + pause - life.born), Relaxed);
+    }
+}

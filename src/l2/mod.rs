@@ -1,0 +1,99 @@
+//! L2: rows in Redis, shared by the fleet. They are written only through a lease.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    Redis, Value, batcher,
+    clock::RedisClock,
+    entry::{self, Entry, Header, Position},
+    redis::{RedisResult, Script, script::EVEN_WHEN_FULL},
+    row::{Life, Lifetimes, Row},
+};
+
+static DELETE: Script = Script::new(&[EVEN_WHEN_FULL, entry::LUA, include_str!("delete.lua")]);
+
+/// About how many bytes a batch moves, so that large values don't hold up the connection.
+const BATCH_BYTES: usize = 4 << 20;
+
+pub(crate) struct L2 {
+    redis: Redis,
+    version: u32,
+    /// The size of the entries in the last batch that had any.
+    typical_bytes: AtomicUsize,
+}
+
+/// What a read found under one key.
+pub(crate) struct Found<V> {
+    pub row: Option<Row<V>>,
+    /// There was a row of another version, or one that could not be decoded.
+    pub undecodable: bool,
+    /// Some process is loading it.
+    pub leased: bool,
+}
+
+impl L2 {
+    pub fn new(redis: Redis, version: u32) -> Self {
+        Self { redis, version, typical_bytes: (BATCH_BYTES / 128).into() }
+    }
+
+    /// The share of a batch that an entry of this size takes.
+    pub fn weight_of(bytes: usize) -> usize {
+        (bytes / (BATCH_BYTES / batcher::FULL)).max(1)
+    }
+
+    pub fn typical_weight(&self) -> usize {
+        Self::weight_of(self.typical_bytes.load(Relaxed))
+    }
+
+    pub async fn read(&self, keys: &[&[u8]]) -> Vec<RedisResult<Option<Vec<u8>>>> {
+        let replies = self.redis.get_each(keys).await;
+        let (count, bytes) = replies
+            .iter()
+            .flatten()
+            .flatten()
+            .fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.len()));
+        if let Some(mean) = usize::checked_div(bytes, count) {
+            self.typical_bytes.store(mean, Relaxed);
+        }
+        replies
+    }
+
+    /// Rows and leases stamped below `floor` have been cleared.
+    pub fn decode<V: Value>(
+        &self,
+        entry: &Entry,
+        floor: Position,
+        clock: RedisClock,
+        lifetimes: &Lifetimes<V>,
+        now: Instant,
+    ) -> Found<V> {
+        let leased = entry.lease_stamp >= floor && clock.to_local(entry.lease_lapses) > now;
+        let mut found = Found { row: None, undecodable: false, leased };
+        let Some(header) = entry.header().filter(|header| header.stamp >= floor) else { return found };
+        let Some(value) = (header.version == self.version).then(|| entry.value::<V>()).flatten() else {
+            return Found { undecodable: true, ..found };
+        };
+        let [born, due, expires] = [header.born, header.due, header.expires].map(|time| clock.to_local(time));
+        let life = lifetimes.bound(value.as_ref(), Life { born: born.min(now), due, expires, ends: expires });
+        found.row = (now < life.ends).then(|| Row { value: value.map(Arc::new), life });
+        found
+    }
+
+    /// `None` if the value is too large, or can't be encoded.
+    pub fn encode<V: Value>(&self, row: &Row<V>, stamp: Position, clock: RedisClock) -> Option<Vec<u8>> {
+        let [born, due, expires] =
+            [row.life.born, row.life.due, row.life.expires].map(|moment| clock.to_redis(moment));
+        entry::encode(Header { version: self.version, stamp, born, due, expires }, row.value.as_deref())
+    }
+
+    /// Deletes each key, unless it comes with a position and its load began there or later.
+    pub async fn delete(&self, keys: &[(&[u8], Option<Position>)]) -> Vec<RedisResult<i64>> {
+        let calls: Vec<_> = keys.iter().map(|(key, before)| (*key, before.unwrap_or(0))).collect();
+        self.redis.run_each(&DELETE, None::<u8>, &calls).await
+    }
+}

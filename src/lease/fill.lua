@@ -1,0 +1,19 @@
+-- The fenced fill: stores each entry only if its token still holds the lease.
+-- ARGV: for each key its token, a lifetime in ms, and the entry, or nothing to only release.
+-- Gives 1 if the lease stood, and 0 if it had been revoked.
+local done, full = {}, false
+for i, key in ipairs(KEYS) do
+  local token, lifetime_ms, entry = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
+  local holder, _, _, header = inspect(key)
+  done[i] = holder == token and 1 or 0
+  if holder == token then
+    -- After one write, Redis stops checking a script's memory, so a refusal must be remembered.
+    if entry ~= '' and not full then
+      full = refused(redis.pcall('SET', key, entry, 'PX', lifetime_ms))
+    end
+    if entry == '' or full then
+      release(key, header)
+    end
+  end
+end
+return done

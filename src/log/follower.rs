@@ -1,0 +1,112 @@
+//! Following the log. Each read is also the heartbeat that says this process is up to date.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Log, Record, TRUST};
+use crate::{clock::micros, entry::Position, redis::RedisResult};
+
+const HEARTBEAT: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_millis(50);
+
+pub(crate) enum Change {
+    /// The log was reached for the first time: what came before is unknown.
+    Joined,
+    /// Records were lost.
+    Gap,
+    Cleared,
+    /// `own` records took effect here when they were made.
+    Record {
+        record: Record,
+        own: bool,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Follower {
+    position: Position,
+    floor: Position,
+    /// When this process last told the others where it is. `None` if it should do so now.
+    reported: Option<Instant>,
+}
+
+impl Follower {
+    /// Runs until it is dropped.
+    pub async fn run(mut self, log: &Log, apply: impl Fn(Change)) {
+        let mut doorbell = log.redis.doorbell();
+        loop {
+            match self.beat(log, &apply).await {
+                Ok(()) if self.reported.is_none() => {}
+                Ok(()) => doorbell.wait(&log.stream, self.position, HEARTBEAT).await,
+                Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// Applies the log up to its end, and publishes how that went.
+    pub async fn beat(&mut self, log: &Log, apply: impl Fn(Change)) -> RedisResult<()> {
+        let result = self.read_to_end(log, apply).await;
+        if result.is_err() {
+            log.current_until.store(0, Ordering::Release);
+        }
+        let mut before = result.clone().err();
+        log.progress.send_modify(|progress| std::mem::swap(&mut progress.trouble, &mut before));
+        match (before, &result) {
+            (None, Err(error)) => tracing::warn!(
+                %error,
+                "cut off from Redis: reads go on from L1 and the database, within this process's share \
+                 of the budget, and other processes' invalidations wait"
+            ),
+            (Some(_), Ok(())) => {
+                tracing::info!("Redis is back, and the invalidations missed have been applied")
+            }
+            _ => {}
+        }
+        result
+    }
+
+    async fn read_to_end(&mut self, log: &Log, apply: impl Fn(Change)) -> RedisResult<()> {
+        loop {
+            // The report goes first: a process that `sync` did not count then reads its record.
+            let reported = match self.reported {
+                Some(reported) if reported.elapsed() < HEARTBEAT => reported,
+                _ => self.report(log).await?,
+            };
+            let asked = Instant::now();
+            let page = log.read(self.position).await?;
+            match page.records {
+                None => {
+                    apply(if self.position == 0 { Change::Joined } else { Change::Gap });
+                    self.position = page.head;
+                }
+                Some(records) => {
+                    if page.floor > self.floor {
+                        apply(Change::Cleared);
+                    }
+                    for (position, writer, record) in records {
+                        if record == Record::Sync {
+                            self.reported = None;
+                        }
+                        apply(Change::Record { record, own: writer == log.member });
+                        self.position = position;
+                    }
+                }
+            }
+            self.floor = page.floor;
+            if self.position >= page.head {
+                log.current_until.store(micros(reported + TRUST - log.started), Ordering::Release);
+                log.progress
+                    .send_modify(|progress| (progress.applied, progress.caught_up) = (self.position, asked));
+                return Ok(());
+            }
+        }
+    }
+
+    async fn report(&mut self, log: &Log) -> RedisResult<Instant> {
+        let sent = Instant::now();
+        let peers = log.followers("report", self.position).await?;
+        log.progress.send_modify(|progress| progress.peers = peers);
+        Ok(*self.reported.insert(sent))
+    }
+}

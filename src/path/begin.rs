@@ -1,0 +1,286 @@
+//! The caller's part of the path: L1, the gate, and joining or starting a flight.
+
+use std::{
+    borrow::Borrow,
+    hash::Hash,
+    sync::{Arc, Weak, atomic::Ordering},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::Span;
+
+use super::{
+    Answer, Core, Flight, Job, Plan, Purpose,
+    job::{Flights, Wish},
+};
+use crate::{
+    Key, Source, Value,
+    budget::{Demand, Limiter, Priority},
+    error::{Error, Result},
+    gate::Verdict,
+    key,
+    l1::Entry,
+    loader::Load,
+    row::{Life, Row},
+    stats::Event,
+};
+
+/// While cut off, a hot entry this old is read again.
+const REREAD_AGE: Duration = Duration::from_secs(5);
+
+pub(crate) enum Begun<K, V> {
+    Answered(Answer<V>),
+    Flying(Arc<Flight<K, V>>),
+}
+
+/// Makes the loader of one call, if it has one. It is called only if a load may follow.
+pub(crate) type OwnLoad<'a, V> = Option<&'a mut dyn FnMut() -> Option<Load<V>>>;
+
+/// Jobs that have been started, for [`dispatch`](super::dispatch) to send on together.
+pub(crate) type Jobs<K, V> = Vec<Job<K, V>>;
+
+impl<K: Key, V: Value> Core<K, V> {
+    /// The fast path: a hit in the front of L1 that needs nothing else done.
+    #[inline]
+    pub fn hit<Q, T>(&self, key: &Q, now: Instant, read: impl FnOnce(&Row<V>) -> T) -> Option<T>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.l1.peek(self.l1.hash(key), key, |entry| {
+            entry.is_settled(now).then(|| {
+                self.count_answer(Source::L1, &entry.row, now);
+                read(&entry.row)
+            })
+        })
+    }
+
+    pub fn begin<Q>(
+        self: &Arc<Self>,
+        key: &Q,
+        now: Instant,
+        purpose: Purpose,
+        load: OwnLoad<V>,
+        jobs: &mut Jobs<K, V>,
+    ) -> Result<Begun<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let hash = self.l1.hash(key);
+        let mut flights = self.flights.lock(hash);
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(Error::Closed);
+        }
+
+        if let Some(entry) = self.l1.get(hash, key).filter(|entry| now < entry.row.life.ends) {
+            let answer = Answer { row: entry.row.clone(), source: Source::L1 };
+            if let Some(priority) = self.refresh_priority(&entry, now, load.is_some()) {
+                entry.note_refresh(now);
+                let refresh = Refresh { standing: answer.clone(), priority, hits: entry.hits() / 2 };
+                jobs.extend(self.refresh(&mut flights, &entry.key, refresh, load));
+            }
+            return Ok(Begun::Answered(answer));
+        }
+
+        let key = key.to_owned();
+        let mut json = Vec::new();
+        if self.gate.is_some() || self.fleet.is_some() {
+            json.reserve(32);
+            key::write(&key, &mut json)?;
+        }
+        let priority = match (purpose, self.verdict(&key, &json, now)) {
+            (Purpose::Miss | Purpose::Warm, Verdict::Absent) => {
+                let life = Life { born: now, due: now, expires: now + self.timeout, ends: now };
+                return Ok(Begun::Answered(Answer { row: Row { value: None, life }, source: Source::Gate }));
+            }
+            (Purpose::Miss, Verdict::Maybe) => Priority::Ordinary,
+            (Purpose::Miss, Verdict::Unlikely) => Priority::Spare,
+            _ => Priority::Patient,
+        };
+        let demand = match priority {
+            Priority::Patient => Demand::background(priority, None),
+            _ => Demand::foreground(priority, self.queue_deadline(now)),
+        };
+
+        if let Some(flight) = flights.find::<K>(hash, &key) {
+            return self.join(flight, demand, load, now);
+        }
+        let job = self.start(&mut flights, key, json, plan(None, demand, load), purpose, now)?;
+        let flight = job.flight.clone();
+        jobs.push(job);
+        Ok(Begun::Flying(flight))
+    }
+
+    fn verdict(&self, key: &K, id: &[u8], now: Instant) -> Verdict {
+        let Some((gate, keeper)) = &self.gate else { return Verdict::Maybe };
+        let verdict = gate.check(id, self.is_current(now));
+        if verdict == Verdict::Absent {
+            keeper.note_rejected(key);
+        }
+        verdict
+    }
+
+    fn join(
+        &self,
+        flight: &Arc<Flight<K, V>>,
+        mut demand: Demand,
+        load: OwnLoad<V>,
+        now: Instant,
+    ) -> Result<Begun<K, V>> {
+        if let Some(standing) =
+            flight.plan.standing.as_deref().filter(|standing| now < standing.row.life.ends)
+        {
+            return Ok(Begun::Answered(standing.clone()));
+        }
+        let mut wish = flight.plan.wish.lock();
+        let asking = demand.parent.upgrade();
+        if asking
+            .iter()
+            .flat_map(|permit| permit.lineage())
+            .any(|permit| std::ptr::eq(permit, wish.permit.as_ptr()))
+        {
+            return Err(Error::Cycle);
+        }
+        if demand.priority >= Priority::Ordinary && wish.demand.priority >= Priority::Ordinary {
+            demand.priority = Priority::Crowded;
+        }
+        if wish.demand.raise(&demand)
+            && let Some(watcher) = &wish.watcher
+        {
+            watcher.notify_one();
+        }
+        if self.loader.is_none() && wish.load.is_none() {
+            wish.load = load.and_then(|load| load());
+        }
+        self.counters.count(Event::Coalesced);
+        Ok(Begun::Flying(flight.clone()))
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        flights: &mut Flights<K, V>,
+        key: K,
+        json: Vec<u8>,
+        plan: Plan<V>,
+        purpose: Purpose,
+        now: Instant,
+    ) -> Result<Job<K, V>> {
+        let redis_key = match self.fleet {
+            Some(_) => Some(self.names.row(&key::verify(&key, json)?)),
+            None => None,
+        };
+        let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
+        let flight = flights.start(self.l1.hash::<K>(&key), key, plan).ok_or(full)?;
+        let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
+        Ok(Job {
+            core: self.clone(),
+            flight,
+            purpose,
+            started: now,
+            span,
+            redis_key,
+            seen: Vec::new(),
+            lease: None,
+        })
+    }
+
+    /// `None` if the entry should be left alone.
+    fn refresh_priority(&self, entry: &Entry<K, V>, now: Instant, has_load: bool) -> Option<Priority> {
+        let life = &entry.row.life;
+        if !has_load && self.loader.is_none() {
+            None
+        } else if now >= life.due {
+            entry.may_refresh(now).then_some(if entry.is_hot() { Priority::Hot } else { Priority::Ordinary })
+        } else {
+            (!self.is_current(now)
+                && entry.is_hot()
+                && now - life.born > REREAD_AGE
+                && entry.may_refresh(now)
+                && self.may_reread())
+            .then_some(Priority::Spare)
+        }
+    }
+
+    /// Re-reading takes a tenth of this process's share at most.
+    fn may_reread(&self) -> bool {
+        let limiter = || Limiter::drained(self.budget.share().unwrap_or(100.0) / 10.0);
+        self.fleet
+            .as_ref()
+            .is_some_and(|fleet| fleet.rereads.lock().get_or_insert_with(limiter).take(1).is_ok())
+    }
+
+    fn refresh(
+        self: &Arc<Self>,
+        flights: &mut Flights<K, V>,
+        key: &K,
+        refresh: Refresh<V>,
+        load: OwnLoad<V>,
+    ) -> Option<Job<K, V>> {
+        if flights.find::<K>(self.l1.hash(key), key).is_some() {
+            return None;
+        }
+        let (now, mut json) = (Instant::now(), Vec::new());
+        if self.fleet.is_some() {
+            key::write(key, &mut json).ok()?;
+        }
+        let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
+        let plan = plan(Some(refresh.standing), demand, load);
+        let job = self.start(flights, key.clone(), json, plan, Purpose::Refresh(refresh.hits), now).ok()?;
+        self.counters.count(Event::Refresh);
+        Some(job)
+    }
+
+    /// Ends a job with a row from L2 that is due, and starts the refresh that a hit in L1 would.
+    pub(super) fn land_due(self: &Arc<Self>, job: Job<K, V>, row: Row<V>, jobs: &mut Jobs<K, V>) {
+        let (flight, answer) = (job.flight.clone(), Answer { row: row.clone(), source: Source::L2 });
+        let mut load = flight.plan.wish.lock().load.take();
+        // Under the same lock as the store, or an invalidation in between would leave its row standing.
+        job.land_then(row, Source::L2, |flights| {
+            if load.is_some() || self.loader.is_some() {
+                let refresh = Refresh { standing: answer, priority: Priority::Ordinary, hits: 0 };
+                jobs.extend(self.refresh(flights, &flight.key, refresh, Some(&mut || load.take())));
+            }
+        });
+    }
+
+    /// A load that is not admitted by then is refused, so its callers hear that rather than a timeout.
+    fn queue_deadline(&self, now: Instant) -> Instant {
+        now + self.timeout - self.timeout / 10
+    }
+
+    #[inline]
+    pub fn count_answer(&self, source: Source, row: &Row<V>, now: Instant) {
+        self.counters.count(match source {
+            Source::L1 => Event::L1Hit,
+            Source::Gate => Event::GateRejection,
+            Source::L2 => Event::L2Hit,
+            Source::Loader => Event::Loaded,
+        });
+        if now >= row.life.expires && source != Source::Loader {
+            self.counters.count(Event::StaleHit);
+        }
+    }
+}
+
+struct Refresh<V> {
+    standing: Answer<V>,
+    priority: Priority,
+    hits: u32,
+}
+
+fn plan<V>(standing: Option<Answer<V>>, demand: Demand, load: OwnLoad<V>) -> Plan<V> {
+    let wish = Wish { demand, load: load.and_then(|load| load()), watcher: None, permit: Weak::new() };
+    Plan { standing: standing.map(Box::new), wish: Mutex::new(wish) }
+}
+
+impl<K, V> Begun<K, V> {
+    pub async fn answer(self) -> Result<Answer<V>> {
+        match self {
+            Self::Answered(answer) => Ok(answer),
+            Self::Flying(flight) => flight.outcome.wait().await.clone(),
+        }
+    }
+}

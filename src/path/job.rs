@@ -1,0 +1,142 @@
+//! A flight on its way through the stages.
+
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+use tracing::Span;
+
+use super::{Core, Fleet};
+use crate::{
+    Key, Source, Value, batcher,
+    budget::{Demand, Permit},
+    error::{Error, Result},
+    flight,
+    lease::Lease,
+    loader::Load,
+    row::Row,
+};
+
+pub(crate) type Flight<K, V> = flight::Flight<K, Plan<V>, Result<Answer<V>>>;
+
+pub(crate) type Flights<K, V> = flight::Shard<K, Plan<V>, Result<Answer<V>>>;
+
+pub(crate) struct Answer<V> {
+    pub row: Row<V>,
+    pub source: Source,
+}
+
+impl<V> Clone for Answer<V> {
+    fn clone(&self) -> Self {
+        Self { row: self.row.clone(), source: self.source }
+    }
+}
+
+/// What a flight's callers can see, and change, while it is under way.
+pub(crate) struct Plan<V> {
+    /// In a refresh, the row being replaced. Callers take it rather than wait.
+    pub standing: Option<Box<Answer<V>>>,
+    pub wish: Mutex<Wish<V>>,
+}
+
+pub(crate) struct Wish<V> {
+    pub demand: Demand,
+    /// From `get_with`.
+    pub load: Option<Load<V>>,
+    /// Told when the demand rises, while the job waits for the budget.
+    pub watcher: Option<Arc<Notify>>,
+    /// That of the loader call, once it runs.
+    pub permit: Weak<Permit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// A caller is waiting.
+    Miss,
+    /// With the hits that the new entry inherits.
+    Refresh(u32),
+    Warm,
+    Audit,
+}
+
+/// Whoever holds the job must land it. One that is dropped fails its flight, so no caller hangs.
+pub(crate) struct Job<K, V> {
+    pub core: Arc<Core<K, V>>,
+    pub flight: Arc<Flight<K, V>>,
+    pub purpose: Purpose,
+    pub started: Instant,
+    pub span: Span,
+    /// Its key in Redis, unless it is going on without.
+    pub redis_key: Option<Bytes>,
+    /// The fingerprint of the row that it found there and could not use.
+    pub seen: Vec<u8>,
+    pub lease: Option<Lease>,
+}
+
+impl<K: Key, V: Value> Job<K, V> {
+    pub fn key_in_redis(&self) -> &Bytes {
+        static NONE: Bytes = Bytes::new();
+        self.redis_key.as_ref().unwrap_or(&NONE)
+    }
+
+    pub fn in_lane(self, fleet: &Fleet<K, V>) -> (usize, Self) {
+        (fleet.redis.shard_of(self.key_in_redis()), self)
+    }
+
+    /// Whether a row from L2 ends this job. A refresh needs one that is not itself due.
+    pub fn accepts(&self, row: &Row<V>, now: Instant) -> bool {
+        match &self.flight.plan.standing {
+            Some(standing) if now < standing.row.life.ends => {
+                now < row.life.due && row.life.expires > standing.row.life.expires
+            }
+            _ => true,
+        }
+    }
+
+    /// Stores the row in L1, unless its key was invalidated meanwhile, and tells the callers.
+    pub fn land(self, row: Row<V>, source: Source) {
+        self.land_then(row, source, |_| ());
+    }
+
+    /// As `land`, and if the row is stored, runs `then` before the key's lock is released.
+    pub fn land_then(self, row: Row<V>, source: Source, then: impl FnOnce(&mut Flights<K, V>)) {
+        let hits = if let Purpose::Refresh(hits) = self.purpose { hits } else { 0 };
+        self.end(Ok(Answer { row: row.clone(), source }), |flights| {
+            if row.life.ends > row.life.born {
+                self.core.l1.insert(self.flight.hash, &self.flight.key, &row, hits);
+            }
+            then(flights);
+        });
+    }
+
+    /// Tells the callers, and stores nothing.
+    pub fn report(self, outcome: Result<Answer<V>>) {
+        self.end(outcome, |_| ());
+    }
+}
+
+impl<K, V> Job<K, V> {
+    fn end(&self, outcome: Result<Answer<V>>, store: impl FnOnce(&mut Flights<K, V>)) {
+        let mut flights = self.core.flights.lock(self.flight.hash);
+        if flights.detach(self.flight.hash, |flight| std::ptr::eq(flight, &*self.flight)) {
+            store(&mut flights);
+        }
+        drop(flights);
+        let _ = self.flight.outcome.set(outcome);
+    }
+}
+
+impl<K, V> Drop for Job<K, V> {
+    fn drop(&mut self) {
+        if !self.flight.outcome.initialized() {
+            self.end(Err(Error::load("it was cut short by a panic, or by the runtime's shutdown")), |_| ());
+        }
+    }
+}
+
+impl<K: Key, V: Value> batcher::Item for Job<K, V> {
+    fn weight(&self) -> usize {
+        self.core.fleet.as_ref().map_or(1, |fleet| fleet.l2.typical_weight())
+    }
+}

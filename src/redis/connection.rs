@@ -1,0 +1,164 @@
+//! One socket to one server, which is closed as soon as it stops answering.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, Value, aio::MultiplexedConnection};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_util::{io::InspectReader, sync::CancellationToken};
+
+use super::{
+    RedisError, RedisResult,
+    url::{Access, Address},
+};
+
+const TICK: Duration = Duration::from_millis(100);
+/// A server that owes a reply and sends no byte for this many ticks is given up.
+///
+/// Silence is the test, rather than a deadline on each command, so that neither a long queue nor a
+/// large value passes for an outage. Ticks are counted, so a stall of this process counts as one.
+const SILENT_TICKS: u32 = 7;
+
+#[derive(Clone)]
+pub(super) struct Connection {
+    commands: MultiplexedConnection,
+    pulse: Arc<Pulse>,
+}
+
+struct Pulse {
+    address: Address,
+    owed: AtomicUsize,
+    heard: AtomicBool,
+    ending: OnceLock<Ending>,
+    closed: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Closed,
+    Silent,
+}
+
+impl Connection {
+    pub async fn open(address: &Address, access: &Access) -> RedisResult<Self> {
+        let unreachable =
+            |error| RedisError::passing(format_args!("Redis at {address} can't be reached: {error}"));
+        let dial = TcpStream::connect((address.host.as_str(), address.port));
+        let socket = tokio::time::timeout(Duration::from_secs(2), dial).await;
+        let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
+        socket.set_nodelay(true).map_err(unreachable)?;
+        let connection = Self::drive(socket, address).await?;
+        connection.log_in(access).await?;
+        Ok(connection)
+    }
+
+    async fn drive(
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        address: &Address,
+    ) -> RedisResult<Self> {
+        let pulse = Arc::new(Pulse {
+            address: address.clone(),
+            owed: 0.into(),
+            heard: false.into(),
+            ending: OnceLock::new(),
+            closed: CancellationToken::new(),
+        });
+        let listening = pulse.clone();
+        let socket = InspectReader::new(socket, move |_| listening.heard.store(true, Relaxed));
+        // The crate's own greeting would make a proxy hang up.
+        let greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let config = AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
+        let (commands, driver) = MultiplexedConnection::new_with_config(&greeting, socket, config)
+            .await
+            .map_err(|_| pulse.error())?;
+        let watched = pulse.clone();
+        tokio::spawn(async move {
+            let _closing = watched.closed.drop_guard_ref();
+            tokio::select! {
+                () = driver => {}
+                () = watched.closed.cancelled() => {}
+                () = watched.await_silence() => {}
+            }
+        });
+        Ok(Self { commands, pulse })
+    }
+
+    async fn log_in(&self, access: &Access) -> RedisResult<()> {
+        if let Some(password) = &access.password {
+            let reply = self.send(redis::cmd("AUTH").arg(&access.user).arg(password)).await?;
+            if matches!(reply, Value::ServerError(_)) {
+                return Err(RedisError::refusal("WRONGPASS", ""));
+            }
+        }
+        if access.database != 0 {
+            let reply = self.send(redis::cmd("SELECT").arg(access.database)).await?;
+            super::parse::<()>(reply).map_err(RedisError::misconfigured)?;
+        }
+        Ok(())
+    }
+
+    /// An error reply is a [`Value`]. `Err` means that the connection is gone.
+    pub async fn send(&self, command: &Cmd) -> RedisResult<Value> {
+        self.awaiting(self.commands.clone().send_packed_command(command)).await
+    }
+
+    async fn awaiting<T>(&self, reply: impl Future<Output = redis::RedisResult<T>>) -> RedisResult<T> {
+        struct Owed<'a>(&'a AtomicUsize);
+        impl Drop for Owed<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        self.pulse.owed.fetch_add(1, Relaxed);
+        let _owed = Owed(&self.pulse.owed);
+        reply.await.map_err(|_| {
+            self.close();
+            self.pulse.error()
+        })
+    }
+
+    pub fn close(&self) {
+        self.pulse.closed.cancel();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.pulse.closed.is_cancelled()
+    }
+
+    pub async fn closed(&self) -> (Ending, RedisError) {
+        self.pulse.closed.cancelled().await;
+        (self.pulse.ending(), self.pulse.error())
+    }
+}
+
+impl Pulse {
+    async fn await_silence(&self) {
+        let mut ticks = 0;
+        while ticks < SILENT_TICKS {
+            tokio::time::sleep(TICK).await;
+            let silent = !self.heard.swap(false, Relaxed) && self.owed.load(Relaxed) > 0;
+            ticks = if silent { ticks + 1 } else { 0 };
+        }
+        let _ = self.ending.set(Ending::Silent);
+    }
+
+    fn ending(&self) -> Ending {
+        *self.ending.get_or_init(|| Ending::Closed)
+    }
+
+    fn error(&self) -> RedisError {
+        let what = match self.ending() {
+            Ending::Closed => "closed the connection",
+            Ending::Silent => "stopped answering",
+        };
+        RedisError::passing(format_args!("Redis at {} {what}", self.address))
+    }
+}

@@ -1,0 +1,109 @@
+//! A connection that replaces itself, and is a breaker while it can't.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    RedisError, RedisResult, Script,
+    connection::{Connection, Ending},
+    url::{Access, Address},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// How long commands wait for a connection that was closed to be replaced.
+const GRACE: Duration = Duration::from_millis(250);
+
+static PROBE: Script = Script::new(&[super::script::EVEN_WHEN_FULL, include_str!("probe.lua")]);
+
+/// Counts the moments at which Redis may have lost a write that it had acknowledged.
+#[derive(Clone, Default)]
+pub(super) struct Incidents(Arc<AtomicU64>);
+
+impl Incidents {
+    pub fn note(&self) {
+        self.0.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.load(Ordering::Acquire)
+    }
+}
+
+pub(super) struct Link {
+    pub address: Address,
+    /// `None` while commands should wait for an attempt to connect.
+    state: watch::Receiver<Option<RedisResult<Connection>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    pub fn new(address: Address, access: Arc<Access>, incidents: Incidents) -> Self {
+        let (publish, state) = watch::channel(None);
+        let task = tokio::spawn(maintain(address.clone(), access, incidents, publish));
+        Self { address, state, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Fails at once while the server is known to be away.
+    pub async fn connection(&self) -> RedisResult<Connection> {
+        let settled = |state: &Option<RedisResult<Connection>>| match state {
+            Some(Ok(connection)) => !connection.is_closed(),
+            Some(Err(_)) => true,
+            None => false,
+        };
+        let mut state = self.state.clone();
+        let state = state.wait_for(settled).await.ok().and_then(|state| state.clone());
+        state.unwrap_or_else(|| Err(RedisError::passing("the runtime that connected to Redis has shut down")))
+    }
+}
+
+async fn maintain(
+    address: Address,
+    access: Arc<Access>,
+    incidents: Incidents,
+    state: watch::Sender<Option<RedisResult<Connection>>>,
+) {
+    let mut pause = FIRST_PAUSE;
+    let mut attempt = establish(&address, &access).await;
+    loop {
+        state.send_replace(Some(attempt.clone()));
+        if let Ok(connection) = attempt {
+            incidents.note();
+            let since = Instant::now();
+            let (ending, error) = connection.closed().await;
+            tracing::debug!(%error, "reconnecting");
+            if ending == Ending::Closed && since.elapsed() > GRACE {
+                // Most often an idle timeout or a proxy's reload, which callers need never notice.
+                let mut again = std::pin::pin!(establish(&address, &access));
+                pause = FIRST_PAUSE;
+                attempt = match tokio::time::timeout(GRACE, &mut again).await {
+                    Ok(attempt) => attempt,
+                    Err(_) => {
+                        state.send_replace(Some(Err(error)));
+                        again.await
+                    }
+                };
+                continue;
+            }
+            state.send_replace(Some(Err(error)));
+        }
+        tokio::time::sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+        attempt = establish(&address, &access).await;
+    }
+}
+
+/// A socket that opens proves nothing: a frozen server accepts them too.
+async fn establish(address: &Address, access: &Access) -> RedisResult<Connection> {
+    let connection = Connection::open(address, access).await?;
+    super::parse::<()>(connection.send(&PROBE.with_source(&[b"cofferdam:probe"])).await?)?;
+    Ok(connection)
+}

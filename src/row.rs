@@ -1,0 +1,71 @@
+//! A cached answer, and how long it lives.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+/// Stands for "never", so that every deadline is finite, here and in Redis.
+pub(crate) const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// A value, or the knowledge that there is none.
+pub(crate) struct Row<V> {
+    pub value: Option<Arc<V>>,
+    pub life: Life,
+}
+
+impl<V> Clone for Row<V> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), life: self.life }
+    }
+}
+
+/// The moments of a row's life, in order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Life {
+    pub born: Instant,
+    /// From here on, a hit starts a refresh.
+    pub due: Instant,
+    /// From here on, it is stale.
+    pub expires: Instant,
+    /// From here on, it is not served.
+    pub ends: Instant,
+}
+
+pub(crate) type PerValue<V, T> = Box<dyn Fn(&V) -> T + Send + Sync>;
+
+/// The settings that decide a row's [`Life`].
+pub(crate) struct Lifetimes<V> {
+    pub ttl: Duration,
+    pub ttl_with: Option<PerValue<V, Duration>>,
+    pub null_ttl: Duration,
+    pub stale_for: Duration,
+    pub jitter: f64,
+}
+
+impl<V> Lifetimes<V> {
+    /// The life of a row that has just been loaded, shortened by a random share up to `jitter`.
+    pub fn begin(&self, value: Option<&V>, load_time: Duration, jitter: f64) -> Life {
+        let born = Instant::now();
+        let lifetime = self.longest(value).mul_f64(1.0 - jitter * fastrand::f64());
+        let expires = born + lifetime;
+        // Early enough for a slow load to finish, and never so early that it is always reloading.
+        let lead = (lifetime / 5).max(load_time * 2).min(lifetime * 2 / 3);
+        let life = Life { born, due: expires - lead, expires, ends: expires };
+        if lifetime.is_zero() { life } else { self.bound(value, life) }
+    }
+
+    /// Holds a life to these settings, which may be stricter than those of the process that began it.
+    pub fn bound(&self, value: Option<&V>, life: Life) -> Life {
+        let expires = life.expires.min(life.born + self.longest(value));
+        let grace = if value.is_some() { self.stale_for } else { Duration::ZERO };
+        Life { born: life.born, due: life.due.min(expires), expires, ends: expires + grace }
+    }
+
+    fn longest(&self, value: Option<&V>) -> Duration {
+        match (value, &self.ttl_with) {
+            (None, _) => self.null_ttl,
+            (Some(value), Some(ttl_of)) => ttl_of(value).min(self.ttl),
+            (Some(_), None) => self.ttl,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Counters, kept apart for each thread so that hits share no cache line.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+
+const STRIPES: usize = 32;
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $field:ident $event:ident,)*) => {
+        /// What a cache has done in this process since it was built.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[$doc])* pub $field: u64,)*
+        }
+
+        #[derive(Clone, Copy)]
+        pub(crate) enum Event {
+            $($event,)*
+        }
+
+        const EVENTS: usize = [$(Event::$event),*].len();
+
+        impl Counters {
+            pub fn snapshot(&self) -> Stats {
+                Stats { $($field: self.sum(Event::$event),)* }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Answers from this process's memory.
+    l1_hits L1Hit,
+    /// Keys that the gate answered as absent.
+    gate_rejections GateRejection,
+    /// Answers from Redis.
+    l2_hits L2Hit,
+    /// Answers from a load in this process. Many callers can share one load.
+    loaded Loaded,
+    /// Reads that joined another caller's trip to Redis or the loader.
+    coalesced Coalesced,
+    /// Answers that were past their lifetime, as `stale_for` allows.
+    stale_hits StaleHit,
+    /// Reads that ended in `Overloaded`.
+    refusals Refusal,
+    /// Reads that ended in `Timeout`.
+    timeouts Timeout,
+    /// Loader calls. A batch is one.
+    loads Load,
+    /// Loader calls that failed, panicked or timed out.
+    load_failures LoadFailure,
+    /// Background refreshes begun.
+    refreshes Refresh,
+    /// Keys invalidated through this cache.
+    invalidations Invalidation,
+    /// Values kept out of Redis because they were too large or could not be encoded.
+    unstorable Unstorable,
+    /// Entries in Redis that had another `version` or could not be decoded.
+    undecodable Undecodable,
+    /// Scans of the key source begun.
+    gate_scans GateScan,
+    /// Times that part of the change log was lost, so that L1 was dropped.
+    log_gaps LogGap,
+}
+
+pub(crate) struct Counters(Box<[CachePadded<[AtomicU64; EVENTS]>; STRIPES]>);
+
+impl Counters {
+    pub fn new() -> Self {
+        Self(Box::default())
+    }
+
+    #[inline]
+    pub fn count(&self, event: Event) {
+        self.add(event, 1);
+    }
+
+    #[inline]
+    pub fn add(&self, event: Event, times: u64) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
+        self.0[STRIPE.with(|stripe| stripe % STRIPES)][event as usize].fetch_add(times, Relaxed);
+    }
+
+    fn sum(&self, event: Event) -> u64 {
+        self.0.iter().map(|stripe| stripe[event as usize].load(Relaxed)).sum()
+    }
+}
