@@ -15,6 +15,8 @@
 //!
 //! Numbers are big-endian. Times are microseconds on Redis's clock.
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -26,6 +28,9 @@ pub const MAX_VALUE_BYTES: usize = 16 * 1024 * 1024;
 
 pub(crate) const LUA: &str = include_str!("entry.lua");
 
+/// How long a lease stands unless it is renewed.
+pub(crate) const LEASE: Duration = Duration::from_secs(2);
+
 const FORMAT: u8 = 1;
 const LEASE_BYTES: usize = 25;
 const HEADER_BYTES: usize = 37;
@@ -34,7 +39,7 @@ const MAX_DEPTH: usize = 128;
 /// A place in the change log. Positions only rise.
 pub(crate) type Position = u64;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Entry<'a> {
     pub lease_lapses: Micros,
     pub lease_stamp: Position,

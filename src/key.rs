@@ -51,10 +51,13 @@ pub(crate) fn verify<K: Key>(key: &K, json: Vec<u8>) -> Result<Id> {
     Err(Error::Key("it reads back as another key; serialize every field that `Eq` compares".into()))
 }
 
-pub(crate) fn encode<K: Key>(key: &K) -> Result<Id> {
+pub(crate) fn json<K: Serialize>(key: &K) -> Result<Vec<u8>> {
     let mut json = Vec::with_capacity(24);
-    write(key, &mut json)?;
-    verify(key, json)
+    write(key, &mut json).map(|()| json)
+}
+
+pub(crate) fn encode<K: Key>(key: &K) -> Result<Id> {
+    verify(key, json(key)?)
 }
 
 pub(crate) fn decode<K: Key>(id: &[u8]) -> Option<K> {

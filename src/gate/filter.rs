@@ -167,6 +167,6 @@ mod tests {
         let mut bytes = Vec::new();
         filter.export(0, 4, &mut bytes);
         let set: Vec<_> = (0..2048).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect();
-        assert_eq!(set, [0usize; 3]);
+        assert_eq!(set, [1642, 1892, 2012]);
     }
 }

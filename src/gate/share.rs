@@ -129,7 +129,7 @@ mod tests {
 
         let chunk = OFFER.seal(0, &Filter::new(OFFER.seed, SHAPE));
         assert_eq!(chunk[..72], [&[0, 0, 0, 0, 0, 0, 0, 4][..], &[0; 64]].concat());
-        assert_eq!(chunk[72..], [0; 8]);
+        assert_eq!(chunk[72..], [102, 250, 163, 63, 199, 237, 39, 225]);
     }
 
     #[test]

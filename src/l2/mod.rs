@@ -28,12 +28,13 @@ pub(crate) struct L2 {
 }
 
 /// What a read found under one key.
-pub(crate) struct Found<V> {
+pub(crate) struct Found<'a, V> {
     pub row: Option<Row<V>>,
     /// There was a row of another version, or one that could not be decoded.
     pub undecodable: bool,
     /// Some process is loading it.
     pub leased: bool,
+    pub fingerprint: &'a [u8],
 }
 
 impl L2 {
@@ -64,16 +65,20 @@ impl L2 {
     }
 
     /// Rows and leases stamped below `floor` have been cleared.
-    pub fn decode<V: Value>(
+    pub fn decode<'a, V: Value>(
         &self,
-        entry: &Entry,
+        bytes: Option<&'a [u8]>,
         floor: Position,
         clock: RedisClock,
         lifetimes: &Lifetimes<V>,
         now: Instant,
-    ) -> Found<V> {
-        let leased = entry.lease_stamp >= floor && clock.to_local(entry.lease_lapses) > now;
-        let mut found = Found { row: None, undecodable: false, leased };
+    ) -> Found<'a, V> {
+        let Some(entry) = bytes.and_then(Entry::parse) else {
+            return Found { row: None, undecodable: bytes.is_some(), leased: false, fingerprint: &[] };
+        };
+        let lapses = clock.to_local(entry.lease_lapses);
+        let leased = entry.lease_stamp >= floor && now < lapses && lapses < now + entry::LEASE * 2;
+        let mut found = Found { row: None, undecodable: false, leased, fingerprint: entry.fingerprint() };
         let Some(header) = entry.header().filter(|header| header.stamp >= floor) else { return found };
         let Some(value) = (header.version == self.version).then(|| entry.value::<V>()).flatten() else {
             return Found { undecodable: true, ..found };

@@ -13,7 +13,9 @@ local function claim(key, token, seen)
   if not holder then
     return refused(redis.pcall('SET', key, lease, 'PX', lease_ms)) and -1 or 1
   end
-  if (held_until > now and held_stamp >= floor) or (header ~= '' and header ~= seen) then
+  -- A lease that lapses far ahead is not ours, or dates from before the clock was set back.
+  local stands = held_until > now and held_until < lapses + lease_ms * 1000 and held_stamp >= floor
+  if stands or (header ~= '' and header ~= seen) then
     return 0
   end
   if refused(redis.pcall('SETRANGE', key, 0, lease)) then

@@ -23,7 +23,7 @@ static CLAIM: Script = Script::new(&[TIME, entry::LUA, include_str!("claim.lua")
 static RENEW: Script = Script::new(&[EVEN_WHEN_FULL, TIME, entry::LUA, include_str!("renew.lua")]);
 static FILL: Script = Script::new(&[entry::LUA, include_str!("fill.lua")]);
 
-const LEASE_MS: u64 = 2000;
+const LEASE_MS: u64 = entry::LEASE.as_millis() as u64;
 const RENEW_EVERY: Duration = Duration::from_millis(400);
 /// How long a claim that got no reply is released again and again, in case it is still on its way.
 const PURSUIT: Duration = Duration::from_secs(10);

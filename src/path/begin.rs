@@ -86,11 +86,7 @@ impl<K: Key, V: Value> Core<K, V> {
         }
 
         let key = key.to_owned();
-        let mut json = Vec::new();
-        if self.gate.is_some() || self.fleet.is_some() {
-            json.reserve(32);
-            key::write(&key, &mut json)?;
-        }
+        let json = key::json(&key)?;
         let priority = match (purpose, self.verdict(&key, &json, now)) {
             (Purpose::Miss | Purpose::Warm, Verdict::Absent) => {
                 let life = Life { born: now, due: now, expires: now + self.timeout, ends: now };
@@ -168,10 +164,9 @@ impl<K: Key, V: Value> Core<K, V> {
         purpose: Purpose,
         now: Instant,
     ) -> Result<Job<K, V>> {
-        let redis_key = match self.fleet {
-            Some(_) => Some(self.names.row(&key::verify(&key, json)?)),
-            None => None,
-        };
+        // Also without Redis, so that a key that works in a test works in production.
+        let id = key::verify(&key, json)?;
+        let redis_key = self.fleet.as_ref().map(|_| self.names.row(&id));
         let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
         let flight = flights.start(self.l1.hash::<K>(&key), key, plan).ok_or(full)?;
         let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
@@ -222,10 +217,7 @@ impl<K: Key, V: Value> Core<K, V> {
         if flights.find::<K>(self.l1.hash(key), key).is_some() {
             return None;
         }
-        let (now, mut json) = (Instant::now(), Vec::new());
-        if self.fleet.is_some() {
-            key::write(key, &mut json).ok()?;
-        }
+        let (now, json) = (Instant::now(), key::json(key).ok()?);
         let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
         let plan = plan(Some(refresh.standing), demand, load);
         let job = self.start(flights, key.clone(), json, plan, Purpose::Refresh(refresh.hits), now).ok()?;

@@ -18,11 +18,7 @@ impl<K: Key, V: Value> Core<K, V> {
         // One unusable key must not cost the others their invalidation.
         let mut refusal = None;
         let encode = |key| key::encode(key).map_err(|error| refusal = Some(error)).ok();
-        let ids: Vec<Id> = if self.gate.is_some() || self.fleet.is_some() {
-            keys.iter().filter_map(encode).collect()
-        } else {
-            Vec::new()
-        };
+        let ids: Vec<Id> = keys.iter().filter_map(encode).collect();
         ids.iter().for_each(|id| self.announce(id));
         // The outbox goes first: a flight that starts before it knows is detached below.
         let delivery = self.post(Some(ids));

@@ -24,7 +24,7 @@ use tokio::time::Instant;
 
 use self::batches::Batch;
 pub(crate) use self::core::{Core, Fleet};
-use crate::{Key, Source, Value, entry::Entry, lease::Claim, stats::Event};
+use crate::{Key, Source, Value, lease::Claim, stats::Event};
 
 /// Sends new jobs on their way.
 pub(crate) fn dispatch<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) {
@@ -53,15 +53,14 @@ async fn read<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
             Vec::push(&mut to_load, job);
             continue;
         };
-        let entry = bytes.as_deref().and_then(Entry::parse).unwrap_or_default();
-        let found = fleet.l2.decode(&entry, view.floor, view.clock, &core.lifetimes, now);
+        let found = fleet.l2.decode(bytes.as_deref(), view.floor, view.clock, &core.lifetimes, now);
         match found.row.filter(|row| job.accepts(row, now)) {
             Some(row) if now < row.life.due => job.land(row, Source::L2),
             Some(row) => core.land_due(job, row, &mut refreshes),
             None if found.leased => waiting.push(job),
             None => {
                 core.counters.add(Event::Undecodable, found.undecodable.into());
-                job.seen = entry.fingerprint().to_vec();
+                job.seen = found.fingerprint.to_vec();
                 // Background work queues first, so that no caller waits on a lease that is idle.
                 if job.purpose == Purpose::Miss { unclaimed.push(job) } else { to_load.push(job) }
             }

@@ -30,11 +30,7 @@ pub enum Flow {
 
 impl Flow {
     fn holds(self, packet: &[u8]) -> bool {
-        let has = |word: &&str| {
-            packet
-                .windows(word.len())
-                .any(|part| part == word.as_bytes())
-        };
+        let has = |word: &&str| packet.windows(word.len()).any(|part| part == word.as_bytes());
         match self {
             Self::Hold => true,
             Self::HoldAt(words) => words.iter().all(has),
@@ -58,17 +54,11 @@ pub struct Relay {
 
 impl Relay {
     pub async fn start(server: SocketAddr) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-            .await
-            .expect("a free port");
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free port");
         let address = listener.local_addr().expect("bound above");
         let state = watch::Sender::default();
         let task = tokio::spawn(serve(listener, server, state.clone()));
-        Self {
-            address,
-            state,
-            task,
-        }
+        Self { address, state, task }
     }
 
     pub fn url(&self) -> String {
@@ -76,8 +66,7 @@ impl Relay {
     }
 
     pub fn set(&self, direction: Direction, flow: Flow) {
-        self.state
-            .send_modify(|state| state.flows[direction as usize] = flow);
+        self.state.send_modify(|state| state.flows[direction as usize] = flow);
     }
 
     /// Whether a packet has been held since the last `heal`.
@@ -110,11 +99,7 @@ async fn serve(listener: TcpListener, server: SocketAddr, state: watch::Sender<S
     }
 }
 
-async fn connect(
-    mut client: TcpStream,
-    server: SocketAddr,
-    state: watch::Sender<State>,
-) -> io::Result<()> {
+async fn connect(mut client: TcpStream, server: SocketAddr, state: watch::Sender<State>) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;

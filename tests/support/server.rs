@@ -33,11 +33,7 @@ impl Server {
         for port in std::iter::repeat_with(next_port).take(50) {
             match Process::start(port, directory.path()) {
                 Ok(process) => {
-                    return Self {
-                        port,
-                        process: Some(process),
-                        directory,
-                    };
+                    return Self { port, process: Some(process), directory };
                 }
                 Err(log) => last_log = log,
             }
@@ -126,10 +122,7 @@ impl Process {
             .spawn()
             .expect("a shell");
         let output = BufReader::new(supervisor.stdout.take().expect("piped above"));
-        let mut process = Self {
-            supervisor,
-            pid: String::new(),
-        };
+        let mut process = Self { supervisor, pid: String::new() };
         let mut log = Vec::new();
         for line in output.lines().map_while(Result::ok) {
             if line.contains("Ready to accept connections") {

@@ -1,0 +1,67 @@
+//! What most services have: moka's `get_with`, a Redis GET, JSON, and a `SET NX` lock.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use foldhash::fast::RandomState;
+use moka::future::Cache;
+use redis::{
+    AsyncCommands, AsyncConnectionConfig, Client, ExistenceCheck, IntoConnectionInfo, SetExpiry, SetOptions,
+    aio::MultiplexedConnection, io::tcp::TcpSettings,
+};
+
+use super::{CAPACITY, Contender, Setup, TTL};
+use crate::database::{Key, Row};
+
+/// How often a process that lost the lock looks for the value. Services commonly wait longer.
+const POLL: Duration = Duration::from_millis(5);
+
+pub struct HandWritten<K> {
+    local: Cache<K, Arc<Row>, RandomState>,
+    redis: MultiplexedConnection,
+    setup: Setup,
+}
+
+impl<K: Key> Contender<K> for HandWritten<K> {
+    async fn start(setup: &Setup) -> Result<Self> {
+        let server = setup.redis.as_str().into_connection_info()?;
+        let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let patient = AsyncConnectionConfig::new().set_response_timeout(None);
+        let local = Cache::builder().max_capacity(CAPACITY).time_to_live(TTL);
+        Ok(Self {
+            local: local.build_with_hasher(RandomState::default()),
+            redis: Client::open(server)?.get_multiplexed_async_connection_with_config(&patient).await?,
+            setup: setup.clone(),
+        })
+    }
+
+    async fn get(&self, key: &K) -> Result<Arc<Row>> {
+        let row = self.local.try_get_with_by_ref(key, self.fetch(key)).await;
+        row.map_err(|error| anyhow!(error))
+    }
+}
+
+impl<K: Key> HandWritten<K> {
+    async fn fetch(&self, key: &K) -> Result<Arc<Row>> {
+        let mut redis = self.redis.clone();
+        let entry = format!("{}:{key}", self.setup.name);
+        loop {
+            if let Some(json) = redis.get::<_, Option<Vec<u8>>>(&entry).await? {
+                return Ok(serde_json::from_slice(&json)?);
+            }
+            let lock = format!("{entry}:lock");
+            let if_free =
+                SetOptions::default().conditional_set(ExistenceCheck::NX).with_expiration(SetExpiry::EX(5));
+            if redis.set_options(&lock, 1, if_free).await? {
+                let row = self.setup.database.load(key).await;
+                redis::pipe()
+                    .set_ex(&entry, serde_json::to_vec(&row)?, TTL.as_secs())
+                    .del(&lock)
+                    .exec_async(&mut redis)
+                    .await?;
+                return Ok(Arc::new(row));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}

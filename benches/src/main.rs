@@ -1,0 +1,50 @@
+//! The same work on cofferdam and its peers, side by side.
+
+mod compare;
+mod contenders;
+mod database;
+#[allow(dead_code)]
+#[path = "../../tests/support/server.rs"]
+mod server;
+mod works;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use compare::compare;
+use works::{L1Hit, L2Hit, Stampede};
+
+/// Runs the same work on cofferdam and its peers, with a redis-server of its own.
+#[derive(Parser)]
+struct Options {
+    /// The benchmarks to run [default: all]
+    names: Vec<Name>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Name {
+    L1,
+    L2,
+    Stampede,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Options { names } = Options::parse();
+    for name in Name::value_variants() {
+        if !names.is_empty() && !names.contains(name) {
+            continue;
+        }
+        let server = server::Server::start();
+        let redis = &server.url();
+        match name {
+            Name::L1 => {
+                compare(L1Hit::<u64>::new(), redis).await?;
+                compare(L1Hit::<String>::new(), redis).await?;
+            }
+            Name::L2 => compare(L2Hit, redis).await?,
+            Name::Stampede => compare(Stampede, redis).await?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Servers, a database, and ways to wait, shared by the tests.
+
+// Each program that includes this uses a part of it.
+#![allow(dead_code)]
+
+pub mod database;
+pub mod relay;
+pub mod server;
+pub mod world;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use cofferdam::{Error, Source};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+pub use database::{Outcome, row};
+pub use world::{Rows, Settings, World};
+
+pub const MILLISECOND: Duration = Duration::from_millis(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const LEASE: Duration = Duration::from_secs(2);
+
+/// Runs each `async fn(World)` on every deployment of Redis.
+macro_rules! with_redis {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            with_redis!(@cases $test);
+        })+
+    };
+    (@cases $test:ident) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn one_server() {
+            super::$test(crate::support::World::one_server().await).await;
+        }
+    };
+}
+
+/// Runs each `async fn(World)` on tokio's paused clock, with no Redis.
+macro_rules! without_redis {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            without_redis!(@cases $test);
+        })+
+    };
+    (@cases $test:ident) => {
+        #[tokio::test(start_paused = true)]
+        async fn without_redis() {
+            super::$test(crate::support::World::without_redis().await).await;
+        }
+    };
+}
+
+/// Runs each `async fn(World)` both with and without Redis.
+macro_rules! everywhere {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            with_redis!(@cases $test);
+            without_redis!(@cases $test);
+        })+
+    };
+}
+
+/// Fails instead of hanging. The deadline is far beyond what a busy machine needs.
+pub async fn patiently<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let outcome = timeout(20 * SECOND, future).await;
+    outcome.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
+}
+
+pub async fn until(what: &str, mut reached: impl AsyncFnMut() -> bool) {
+    let poll = async {
+        while !reached().await {
+            sleep(2 * MILLISECOND).await;
+        }
+    };
+    patiently(what, poll).await;
+}
+
+pub type Answer = Result<Option<String>, Error>;
+
+pub async fn get(cache: &Rows, id: u64) -> Answer {
+    Ok(cache.get(&id).await?.as_deref().cloned())
+}
+
+/// A `get` that runs on its own.
+pub fn spawn_get(cache: &Rows, id: u64) -> JoinHandle<Answer> {
+    let cache = cache.clone();
+    tokio::spawn(async move { get(&cache, id).await })
+}
+
+/// Starts callers of one key, and waits until they share a load that the test is holding.
+pub async fn crowd(cache: &Rows, id: u64, size: u64) -> Vec<JoinHandle<Answer>> {
+    let joined = cache.stats().coalesced + size - 1;
+    let callers = (0..size).map(|_| spawn_get(cache, id)).collect();
+    until("all have joined", async || cache.stats().coalesced >= joined).await;
+    callers
+}
+
+pub async fn answers(callers: impl IntoIterator<Item = JoinHandle<Answer>>) -> Vec<Answer> {
+    let mut answers = Vec::new();
+    for caller in Vec::from_iter(callers) {
+        answers.push(caller.await.expect("no caller panics"));
+    }
+    answers
+}
+
+/// The row's value, or `"absent"`.
+pub async fn read(cache: &Rows, id: u64) -> String {
+    get(cache, id).await.unwrap().unwrap_or("absent".into())
+}
+
+pub async fn source(cache: &Rows, id: u64) -> Source {
+    cache.lookup(&id).await.unwrap().source
+}
+
+/// How many of these ids have a row.
+pub async fn count(cache: &Rows, ids: Range<u64>) -> usize {
+    let mut found = 0;
+    for start in ids.clone().step_by(1_000) {
+        let chunk = start..ids.end.min(start + 1_000);
+        found += cache.get_many(chunk).await.unwrap().len();
+    }
+    found
+}
+
+/// Invalidates, and waits until every process knows.
+pub async fn announce(cache: &Rows, id: u64) {
+    cache.invalidate(&id).await.unwrap();
+    cache.sync().await.unwrap();
+}
