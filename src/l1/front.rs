@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::{Arc, OnceLock, atomic::Ordering::SeqCst},
 };
 
 use arc_swap::ArcSwapOption;
@@ -12,19 +12,29 @@ use super::Entry;
 /// One hit in this many goes on to moka, to keep its frequencies true.
 const SAMPLE: u32 = 64;
 const MAX_SETS: u64 = 1 << 20;
+const PAGE_SETS: usize = 256;
 
 /// A key may sit in either slot of its set.
-pub(super) struct Front<K, V>(Box<[[ArcSwapOption<Entry<K, V>>; 2]]>);
+type Set<K, V> = [ArcSwapOption<Entry<K, V>>; 2];
+/// Made when it is first needed, so that a cache with few hot keys is small.
+type Page<K, V> = OnceLock<Box<[Set<K, V>; PAGE_SETS]>>;
+
+pub(super) struct Front<K, V>(Box<[Page<K, V>]>);
 
 impl<K, V> Front<K, V> {
     pub fn new(entries: u64) -> Self {
-        let sets = entries.min(MAX_SETS).next_power_of_two();
-        Self((0..sets).map(|_| Default::default()).collect())
+        let pages = (entries.min(MAX_SETS) as usize / PAGE_SETS).next_power_of_two();
+        Self((0..pages).map(|_| OnceLock::new()).collect())
     }
 
     #[inline]
-    fn set(&self, hash: u64) -> &[ArcSwapOption<Entry<K, V>>; 2] {
-        &self.0[hash as usize & (self.0.len() - 1)]
+    fn page(&self, hash: u64) -> &Page<K, V> {
+        &self.0[(hash as usize / PAGE_SETS) & (self.0.len() - 1)]
+    }
+
+    #[inline]
+    fn set(&self, hash: u64) -> Option<&Set<K, V>> {
+        Some(&self.page(hash).get()?[hash as usize % PAGE_SETS])
     }
 
     #[inline]
@@ -34,7 +44,7 @@ impl<K, V> Front<K, V> {
         is_it: impl Fn(&Entry<K, V>) -> bool,
         read: impl FnOnce(&Entry<K, V>) -> Option<T>,
     ) -> Option<T> {
-        for slot in self.set(hash) {
+        for slot in self.set(hash)? {
             if let Some(entry) = &*slot.load()
                 && is_it(entry)
             {
@@ -51,10 +61,14 @@ impl<K, V> Front<K, V> {
     /// Notes a hit in moka, and brings the entry here once it has proved hot.
     pub fn admit(&self, hash: u64, entry: &Arc<Entry<K, V>>) {
         entry.add_hits(1);
-        let set = self.set(hash);
+        if !entry.is_hot() {
+            return;
+        }
+        let page = self.page(hash).get_or_init(|| Box::new(std::array::from_fn(|_| Set::default())));
+        let set = &page[hash as usize % PAGE_SETS];
         let holds =
             |slot: &ArcSwapOption<_>| slot.load().as_ref().is_some_and(|held| Arc::ptr_eq(held, entry));
-        if !entry.is_hot() || set.iter().any(holds) {
+        if set.iter().any(holds) {
             return;
         }
         let heat = |slot: &ArcSwapOption<Entry<K, V>>| slot.load().as_ref().map_or(0, |held| held.hits());
@@ -75,7 +89,7 @@ impl<K, V> Front<K, V> {
     }
 
     pub fn remove(&self, hash: u64, is_it: impl Fn(&Entry<K, V>) -> bool) {
-        for slot in self.set(hash) {
+        for slot in self.set(hash).into_iter().flatten() {
             let held = slot.load();
             if held.as_deref().is_some_and(&is_it) {
                 slot.compare_and_swap(&*held, None);
