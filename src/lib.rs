@@ -33,6 +33,10 @@ mod redis;
 mod row;
 mod stats;
 
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+
 pub use self::{
     budget::{Budget, BudgetBuilder},
     builder::Builder,

@@ -3,6 +3,7 @@
 mod compare;
 mod contenders;
 mod database;
+mod propagation;
 #[allow(dead_code)]
 #[path = "../../tests/support/server.rs"]
 mod server;
@@ -26,6 +27,7 @@ enum Name {
     L1,
     L2,
     Stampede,
+    Propagation,
 }
 
 #[tokio::main]
@@ -44,6 +46,7 @@ async fn main() -> Result<()> {
             }
             Name::L2 => compare(L2Hit, redis).await?,
             Name::Stampede => compare(Stampede, redis).await?,
+            Name::Propagation => propagation::run(redis).await?,
         }
     }
     Ok(())
