@@ -29,7 +29,8 @@ pub async fn run(redis: &str) -> Result<()> {
         let written = Instant::now();
         writer.invalidate(&0).await?;
         while reader.get(&0).await?.as_deref() != Some(&version) {
-            tokio::task::yield_now().await;
+            // Spinning would keep the runtime and Redis off this core.
+            std::thread::yield_now();
         }
         delays.push(written.elapsed());
     }
