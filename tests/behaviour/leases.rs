@@ -96,7 +96,9 @@ async fn a_lease_granted_too_late_is_given_back(world: World) {
     relay.set(Direction::Requests, Flow::HoldAt(&["EVAL", "rows:{}1"]));
     assert_eq!(read(&a, 1).await, row(1));
     assert!(relay.is_holding());
+    let writes = world.calls("set");
     relay.heal();
+    until("the late claim is granted", async || world.calls("set") > writes).await;
     until("it is back", async || a.health().is_healthy()).await;
     assert_given_back(&world, 1).await;
     assert_eq!(source(&world.cache().await, 1).await, Source::Loader);

@@ -6,12 +6,17 @@ mod support;
 
 mod batches;
 mod budget;
+mod closing;
 mod flights;
 mod gate;
 mod invalidation;
 mod keys;
 mod leases;
 mod lifetimes;
+mod losses;
+mod outage;
 mod reads;
+mod recovery;
 mod settings;
+mod takeover;
 mod values;

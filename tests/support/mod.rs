@@ -11,9 +11,9 @@ pub mod world;
 use std::ops::Range;
 use std::time::Duration;
 
-use cofferdam::{Error, Source};
+use cofferdam::{Error, RedisState, Source};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 pub use database::{Outcome, row};
 pub use world::{Rows, Settings, World};
@@ -21,6 +21,21 @@ pub use world::{Rows, Settings, World};
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const LEASE: Duration = Duration::from_secs(2);
+
+/// Runs each `async fn(World)` on one server alone: it is slow, or makes sense only there.
+macro_rules! one_server {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            one_server!(@cases $test);
+        })+
+    };
+    (@cases $test:ident) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn one_server() {
+            super::$test(crate::support::World::one_server().await).await;
+        }
+    };
+}
 
 /// Runs each `async fn(World)` on every deployment of Redis.
 macro_rules! with_redis {
@@ -30,10 +45,7 @@ macro_rules! with_redis {
         })+
     };
     (@cases $test:ident) => {
-        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-        async fn one_server() {
-            super::$test(crate::support::World::one_server().await).await;
-        }
+        one_server!(@cases $test);
     };
 }
 
@@ -75,6 +87,29 @@ pub async fn until(what: &str, mut reached: impl AsyncFnMut() -> bool) {
         }
     };
     patiently(what, poll).await;
+}
+
+/// As `until`, for something that is promised within a time. Gives the time that it took.
+pub async fn within(limit: Duration, what: &str, reached: impl AsyncFnMut() -> bool) -> Duration {
+    let start = Instant::now();
+    until(what, reached).await;
+    let took = start.elapsed();
+    assert!(took <= limit, "it took {took:?} until {what}");
+    took
+}
+
+pub async fn until_cut_off(cache: &Rows) {
+    until("it knows that it is cut off", async || cache.health().redis_error.is_some()).await;
+}
+
+pub async fn until_connected(cache: &Rows) {
+    until("it is connected", async || is_connected(cache)).await;
+}
+
+/// Whether it follows the log, and has delivered its invalidations.
+pub fn is_connected(cache: &Rows) -> bool {
+    let health = cache.health();
+    health.redis == RedisState::Connected && health.redis_error.is_none() && health.pending_invalidations == 0
 }
 
 pub type Answer = Result<Option<String>, Error>;

@@ -44,6 +44,8 @@ struct State {
     flows: [Flow; 2],
     holding: bool,
     cut: bool,
+    /// Connections made in an earlier era carry nothing.
+    era: u32,
 }
 
 pub struct Relay {
@@ -79,9 +81,14 @@ impl Relay {
         self.state.send_modify(|state| state.cut = true);
     }
 
+    /// Silences the connections that are open now, for good. New ones work.
+    pub fn strand(&self) {
+        self.state.send_modify(|state| state.era += 1);
+    }
+
     /// Delivers what was held, and lets everything pass again.
     pub fn heal(&self) {
-        self.state.send_replace(State::default());
+        self.state.send_modify(|state| *state = State { era: state.era, ..State::default() });
     }
 }
 
@@ -120,7 +127,8 @@ async fn forward(
     direction: Direction,
     state: &watch::Sender<State>,
 ) -> io::Result<()> {
-    let flow = |state: &State| state.flows[direction as usize];
+    let era = state.borrow().era;
+    let flow = |state: &State| if state.era == era { state.flows[direction as usize] } else { Flow::Discard };
     let mut changes = state.subscribe();
     let mut buffer = vec![0; 64 * 1024];
     while let length @ 1.. = from.read(&mut buffer).await? {

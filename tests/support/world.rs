@@ -97,10 +97,84 @@ impl World {
 
     /// A cache whose traffic passes through a relay.
     pub async fn relayed(&self) -> (Rows, Relay) {
+        self.relayed_with(|settings| settings).await
+    }
+
+    pub async fn relayed_with(&self, adjust: impl FnOnce(Settings) -> Settings) -> (Rows, Relay) {
         let relay = Relay::start(self.server().address()).await;
         let redis = connect(&relay.url()).await;
-        let cache = self.cache_with(|settings| settings.redis(&redis)).await;
+        let cache = self.cache_with(|settings| adjust(settings.redis(&redis))).await;
         (cache, relay)
+    }
+
+    /// What a program would connect to.
+    pub fn url(&self) -> String {
+        self.server().url()
+    }
+
+    /// A cache that is built without waiting for Redis.
+    pub async fn lazy(&self, adjust: impl FnOnce(Settings) -> Settings) -> Rows {
+        let redis = Redis::connect_lazy(self.url()).unwrap();
+        adjust(Cache::builder("rows").redis(&redis).loader(self.db.loader())).build().await.unwrap()
+    }
+
+    /// Stops every data server, with its sockets open.
+    pub fn freeze(&self) {
+        self.server().freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.server().thaw();
+    }
+
+    pub fn kill(&mut self) {
+        self.server.iter_mut().for_each(Server::kill);
+    }
+
+    /// Starts every data server again, empty.
+    pub fn restart(&mut self) {
+        self.server.iter_mut().for_each(Server::restart);
+    }
+
+    pub fn flush(&self) {
+        self.server().flush();
+    }
+
+    pub fn forget_scripts(&self) {
+        self.server().command(&["SCRIPT", "FLUSH"])
+    }
+
+    /// Changes a setting of every data server.
+    pub fn configure(&self, name: &str, value: &str) {
+        self.server().command(&["CONFIG", "SET", name, value])
+    }
+
+    /// Removes the row or lease of this id, as an eviction would.
+    pub fn evict(&self, id: u64) {
+        assert!(self.server().command::<bool>(&["DEL", &redis_key(id)]), "nothing is stored for {id}");
+    }
+
+    /// Removes the keys whose name ends in this, such as `log`.
+    pub fn evict_named(&self, ending: &str) {
+        let keys: Vec<String> = self.server().command(&["KEYS", &format!("cofferdam:*{ending}")]);
+        assert!(!keys.is_empty(), "no key ends in {ending}");
+        keys.iter().for_each(|key| self.server().command(&["DEL", key]));
+    }
+
+    /// How often the data servers have run this command, also from scripts.
+    pub fn calls(&self, command: &str) -> u64 {
+        self.statistic("commandstats", &format!("cmdstat_{command}:calls="))
+    }
+
+    /// The connections to the data servers, apart from the one that asks.
+    pub fn connections(&self) -> u64 {
+        self.statistic("clients", "connected_clients:") - 1
+    }
+
+    fn statistic(&self, section: &str, prefix: &str) -> u64 {
+        let info: String = self.server().command(&["INFO", section]);
+        let figure = info.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next());
+        figure.map_or(0, |figure| figure.parse().unwrap())
     }
 
     /// The time left to each row and lease in Redis. Fails if one would never expire.
