@@ -1,7 +1,7 @@
 -- Counts the processes that share a budget. Each has a field, `@` and its id, with its last beat.
--- ARGV: the process; the fleet's size as it knows it (0: it is new; -1: it is leaving); and the
--- burst in microseconds if it has been spending on its own, or 0. Gives the fleet's size.
-local budget, member, known, spent = KEYS[1], '@' .. ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+-- ARGV: the process; the fleet's size as it knows it (0: it is new; -1: it is leaving); the burst
+-- in microseconds; and 1 if it has been spending on its own. Gives the fleet's size.
+local budget, member, known, burst = KEYS[1], '@' .. ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local QUIET, GONE, RECOUNT = 500000, 60000000, 50000
 
 local changed = 1
@@ -14,15 +14,16 @@ local state = redis.call('HMGET', budget, 'size', 'counted', 'lost', 'lost_at', 
 local lost = state[3] and now - state[4] < GONE and tonumber(state[3]) or 0
 
 -- If Redis has forgotten this process, it has also forgotten those that are cut off, and the tokens.
-if changed == 1 and known > lost then
+local forgotten = changed == 1 and known > 0
+if forgotten and known > lost then
   lost = known
   redis.call('HSET', budget, 'lost', lost, 'lost_at', digits(now))
 elseif known < 0 and lost > 0 then
   lost = lost - 1
   redis.call('HSET', budget, 'lost', lost)
 end
-if spent > 0 and (state[5] or 0) - now < spent then
-  redis.call('HSET', budget, 'due', digits(now + spent))
+if (forgotten or ARGV[4] == '1') and (state[5] or 0) - now < burst then
+  redis.call('HSET', budget, 'due', digits(now + burst))
 end
 if changed == 0 and state[1] and math.abs(now - state[2]) < RECOUNT then
   return tonumber(state[1])

@@ -70,7 +70,7 @@ impl Membership {
         if let Some(Self { fleet, heartbeat }) = Arc::into_inner(self) {
             heartbeat.abort();
             let _ = heartbeat.await;
-            let _ = fleet.redis.run::<u32>(&BEAT, &fleet.key, (fleet.member, -1, 0)).await;
+            let _ = fleet.redis.run::<u32>(&BEAT, &fleet.key, (fleet.member, -1, 0, false)).await;
         }
     }
 }
@@ -81,9 +81,9 @@ impl Fleet {
     }
 
     pub async fn beat(&self) {
-        let spent =
-            if self.apart.swap(false, Relaxed) { self.interval() * f64::from(self.burst()) } else { 0.0 };
-        match self.redis.run(&BEAT, &self.key, (self.member, self.size.load(Relaxed), spent as u64)).await {
+        let burst = (self.interval() * f64::from(self.burst())) as u64;
+        let arguments = (self.member, self.size.load(Relaxed), burst, self.apart.swap(false, Relaxed));
+        match self.redis.run(&BEAT, &self.key, arguments).await {
             Ok(size) => self.size.store(size, Relaxed),
             Err(_) => self.apart.store(true, Relaxed),
         }
@@ -95,7 +95,8 @@ impl Fleet {
         if self.apart.load(Relaxed) {
             self.beat().await;
         }
-        let reply = self.redis.run(&TAKE, &self.key, (self.interval(), self.burst(), wanted, !spare)).await;
+        let arguments = (self.interval(), self.burst(), wanted, !spare, self.size().unwrap_or(1));
+        let reply = self.redis.run(&TAKE, &self.key, arguments).await;
         let (taken, wait) = reply.inspect_err(|_| self.apart.store(true, Relaxed))?;
         Ok((taken, Duration::from_micros(wait)))
     }

@@ -19,6 +19,7 @@ with_redis!(
 one_server!(
     the_budget_holds_while_redis_is_frozen_then_killed,
     the_budget_holds_while_some_are_cut_off,
+    the_budget_holds_while_redis_evicts_every_key,
     a_wrong_password_is_named,
 );
 
@@ -90,6 +91,20 @@ async fn the_budget_holds_while_some_are_cut_off(mut world: World) {
     closing.cut();
     silent.set(Direction::Requests, Flow::Discard);
     assert_budget_holds(&mut world, &fleet, |_| ()).await;
+}
+
+async fn the_budget_holds_while_redis_evicts_every_key(mut world: World) {
+    let _quiet = world.quiet().await;
+    let fleet = world.fleet(4, |settings| settings.rate_limit(200)).await;
+    until_counted(&fleet).await;
+    world.configure("maxmemory-policy", "allkeys-lru");
+    world.configure("maxmemory", "1");
+    let start = Instant::now();
+    let callers = (0..300).zip(fleet.iter().cycle()).map(|(id, cache)| spawn_get(cache, id));
+    assert!(answers(callers).await.iter().all(Result::is_ok));
+    let queries = world.db.queries_before(start + SECOND);
+    println!("{queries} queries in the first second");
+    assert!(queries <= 220);
 }
 
 async fn misses_stop_waiting_for_a_frozen_redis(world: World) {
