@@ -87,7 +87,7 @@ impl<K: Key, V: Value> Core<K, V> {
 
         let key = key.to_owned();
         let json = key::json(&key)?;
-        let priority = match (purpose, self.verdict(&key, &json, now)) {
+        let priority = match (purpose, self.verdict(&key, &json, purpose, now)) {
             (Purpose::Miss | Purpose::Warm, Verdict::Absent) => {
                 let life = Life { born: now, due: now, expires: now + self.timeout, ends: now };
                 return Ok(Begun::Answered(Answer { row: Row { value: None, life }, source: Source::Gate }));
@@ -110,10 +110,11 @@ impl<K: Key, V: Value> Core<K, V> {
         Ok(Begun::Flying(flight))
     }
 
-    fn verdict(&self, key: &K, id: &[u8], now: Instant) -> Verdict {
+    fn verdict(&self, key: &K, id: &[u8], purpose: Purpose, now: Instant) -> Verdict {
         let Some((gate, keeper)) = &self.gate else { return Verdict::Maybe };
         let verdict = gate.check(id, self.is_current(now));
-        if verdict == Verdict::Absent {
+        // The audit's own key would be its next sample, and it would never check another.
+        if verdict == Verdict::Absent && purpose != Purpose::Audit {
             keeper.note_rejected(key);
         }
         verdict
