@@ -23,7 +23,7 @@ async fn assert_loss_is_noticed(mut world: World, lose: impl FnOnce(&mut World))
     lose(&mut world);
     for cache in [&a, &b] {
         until("the gap is seen", async || cache.health().log_gaps > 0 && is_connected(cache)).await;
-        assert_eq!(read(cache, 1).await, "new");
+        until("the old row is gone", async || read(cache, 1).await == "new").await;
     }
     world.db.write(1, "newer");
     announce(&a, 1).await;

@@ -18,7 +18,7 @@ with_redis!(
 );
 one_server!(
     the_budget_holds_while_redis_is_frozen_then_killed,
-    the_budget_holds_while_some_are_cut_off,
+    the_budget_holds_while_some_are_cut_off_and_redis_forgets_them,
     the_budget_holds_while_redis_evicts_every_key,
     a_wrong_password_is_named,
 );
@@ -80,7 +80,7 @@ async fn the_budget_holds_while_redis_is_frozen_then_killed(mut world: World) {
     assert_eq!(source(&fleet[1], HOT - 1).await, Source::L2);
 }
 
-async fn the_budget_holds_while_some_are_cut_off(mut world: World) {
+async fn the_budget_holds_while_some_are_cut_off_and_redis_forgets_them(mut world: World) {
     let _quiet = world.quiet().await;
     let limited = |settings: Settings| settings.rate_limit(200);
     let mut fleet = world.fleet(2, limited).await;
@@ -90,7 +90,7 @@ async fn the_budget_holds_while_some_are_cut_off(mut world: World) {
     warm_up(&fleet).await;
     closing.cut();
     silent.set(Direction::Requests, Flow::Discard);
-    assert_budget_holds(&mut world, &fleet, |_| ()).await;
+    assert_budget_holds(&mut world, &fleet, |world| world.evict_named("rate")).await;
 }
 
 async fn the_budget_holds_while_redis_evicts_every_key(mut world: World) {
