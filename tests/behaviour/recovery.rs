@@ -99,7 +99,8 @@ async fn changes_arrive_without_the_blocking_read(world: World) {
     for id in 1..=3 {
         outdate(&world, &[&a], id).await;
         b.invalidate(&id).await.unwrap();
-        until("the change arrives", async || read(&a, id).await == "new").await;
+        // Not by the re-reading that a process does while it is cut off.
+        until("the change arrives", async || is_connected(&a) && read(&a, id).await == "new").await;
     }
 }
 
