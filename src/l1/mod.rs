@@ -22,6 +22,8 @@ use crate::{Key, Value, row::Row};
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 
+type Store<K, V> = moka::sync::Cache<u64, Arc<Entry<K, V>>, foldhash::fast::RandomState>;
+
 /// What an entry costs beside its key and value.
 const ENTRY_BYTES: usize = 256;
 
@@ -34,7 +36,7 @@ pub(crate) struct L1<K, V> {
     hasher: foldhash::quality::RandomState,
     front: Arc<Front<K, V>>,
     /// By the key's hash: the entry holds the key, and two keys that collide only evict each other.
-    store: Option<moka::sync::Cache<u64, Arc<Entry<K, V>>, foldhash::fast::RandomState>>,
+    store: Option<Store<K, V>>,
     /// Entries of an earlier generation have been cleared.
     generation: AtomicU32,
 }
