@@ -23,7 +23,9 @@ pub(crate) struct Flight<K, P, T> {
 ///
 /// A key's shard is also the lock that orders its stores in L1 against its invalidations: a flight
 /// may store only while it is attached, and an invalidation detaches it.
-pub(crate) struct Flights<K, P, T>(Box<[CachePadded<Mutex<Shard<K, P, T>>>]>);
+pub(crate) struct Flights<K, P, T>(Box<[Locked<Shard<K, P, T>>]>);
+
+type Locked<S> = CachePadded<Mutex<S>>;
 
 pub(crate) struct Shard<K, P, T>(HashTable<Arc<Flight<K, P, T>>>);
 

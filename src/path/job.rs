@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 
 use super::{Core, Fleet};
@@ -108,6 +109,15 @@ impl<K: Key, V: Value> Job<K, V> {
             }
             then(flights);
         });
+    }
+
+    /// Takes no more callers from `moment` on, and then stores nothing, unless the timer is dropped first.
+    pub fn detach_at(&self, moment: Instant) -> AbortOnDropHandle<()> {
+        let (core, flight) = (self.core.clone(), self.flight.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep_until(moment).await;
+            core.flights.lock(flight.hash).detach(flight.hash, |other| std::ptr::eq(other, &*flight));
+        }))
     }
 
     /// Tells the callers, and stores nothing.

@@ -137,8 +137,8 @@ async fn fill<K: Key, V: Value>(fillings: Vec<Filling<K, V>>) {
     let core = fillings[0].job.core.clone();
     let Some(fleet) = &core.fleet else { return };
     let (landings, fills): (Vec<_>, _) =
-        fillings.into_iter().map(|Filling { job, row, fill }| ((job, row), fill)).unzip();
-    for ((job, row), revoked) in landings.into_iter().zip(fleet.leases.fill(fills).await) {
+        fillings.into_iter().map(|Filling { job, row, fill, expiry }| ((job, row, expiry), fill)).unzip();
+    for ((job, row, _expiry), revoked) in landings.into_iter().zip(fleet.leases.fill(fills).await) {
         if revoked {
             job.report(Ok(Answer { row, source: Source::Loader }))
         } else {

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{Core, Fleet, Job, Purpose};
@@ -19,6 +20,8 @@ use crate::{
 
 /// Warmed rows are loaded together, so their expiries are spread at least this widely.
 const WARM_JITTER: f64 = 0.5;
+/// Far beyond the silence after which a connection is given up. Rows that live longer need no timer.
+const SLOWEST_FILL: Duration = Duration::from_secs(10);
 
 /// Redis may still hold the old row of a key that this process has just invalidated. Such a job
 /// waits for the delete, and goes on without Redis if that fails. Gives back the others.
@@ -109,6 +112,8 @@ pub(crate) struct Filling<K, V> {
     pub job: Job<K, V>,
     pub row: Row<V>,
     pub fill: Fill,
+    /// A slow fill can outlast a short lifetime, and callers who come after that must not get this row.
+    pub expiry: Option<AbortOnDropHandle<()>>,
 }
 
 impl<K: Key, V: Value> Filling<K, V> {
@@ -128,8 +133,10 @@ impl<K: Key, V: Value> Filling<K, V> {
             tracing::debug!(cache = core.names.name(), "a value is too large for Redis, or can't be encoded");
             Vec::new()
         });
+        let expiry =
+            (row.life.expires < Instant::now() + SLOWEST_FILL).then(|| job.detach_at(row.life.expires));
         let (lane, job) = job.in_lane(fleet);
-        Some((lane, Self { job, row, fill: Fill { lease, entry, keep } }))
+        Some((lane, Self { job, row, fill: Fill { lease, entry, keep }, expiry }))
     }
 }
 

@@ -32,7 +32,7 @@ const TURMOIL: Duration = Duration::from_secs(3);
 fn random_histories_keep_the_guarantees() {
     let seeds = match variable("HISTORY_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..variable("HISTORY_SEEDS").unwrap_or(8),
+        None => 0..variable("HISTORY_SEEDS").unwrap_or(16),
     };
     let (seeds, failed) = (Mutex::new(seeds), Mutex::new(Vec::new()));
     let next_seed = || seeds.lock().next();
