@@ -85,11 +85,21 @@ impl<K: Key, V: Value> Cache<K, V> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let now = Instant::now();
-        let Answer { row, source } = match self.core.hit(key, now, Row::clone) {
-            Some(row) => Answer { row, source: Source::L1 },
-            None => self.finish(self.begin(key, now, None), now).await?,
+        // Asked before as well as after: catching up in between says nothing of the row that was read.
+        let was_current = self.core.is_current(now);
+        let (Answer { row, source }, began_here) = match self.core.hit(key, now, Row::clone) {
+            Some(row) => (Answer { row, source: Source::L1 }, false),
+            None => {
+                let begun = self.begin(key, now, None);
+                let began_here = matches!(&begun, Ok(Begun::Flying(flight)) if flight.plan.started >= now);
+                (self.finish(begun, now).await?, began_here)
+            }
         };
-        let stale = source != Source::Loader && (now >= row.life.expires || !self.core.is_current(now));
+        let may_be_behind = !(was_current && self.core.is_current(now));
+        let stale = match source {
+            Source::Loader => may_be_behind && !began_here,
+            _ => may_be_behind || now >= row.life.expires,
+        };
         Ok(Lookup { value: row.value, source, age: now - row.life.born, stale })
     }
 

@@ -104,7 +104,7 @@ impl<K: Key, V: Value> Core<K, V> {
         if let Some(flight) = flights.find::<K>(hash, &key) {
             return self.join(flight, demand, load, now);
         }
-        let job = self.start(&mut flights, key, json, plan(None, demand, load), purpose, now)?;
+        let job = self.start(&mut flights, key, json, plan(now, None, demand, load), purpose)?;
         let flight = job.flight.clone();
         jobs.push(job);
         Ok(Begun::Flying(flight))
@@ -163,7 +163,6 @@ impl<K: Key, V: Value> Core<K, V> {
         json: Vec<u8>,
         plan: Plan<V>,
         purpose: Purpose,
-        now: Instant,
     ) -> Result<Job<K, V>> {
         // Also without Redis, so that a key that works in a test works in production.
         let id = key::verify(&key, json)?;
@@ -171,16 +170,7 @@ impl<K: Key, V: Value> Core<K, V> {
         let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
         let flight = flights.start(self.l1.hash::<K>(&key), key, plan).ok_or(full)?;
         let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
-        Ok(Job {
-            core: self.clone(),
-            flight,
-            purpose,
-            started: now,
-            span,
-            redis_key,
-            seen: Vec::new(),
-            lease: None,
-        })
+        Ok(Job { core: self.clone(), flight, purpose, span, redis_key, seen: Vec::new(), lease: None })
     }
 
     /// `None` if the entry should be left alone.
@@ -220,8 +210,8 @@ impl<K: Key, V: Value> Core<K, V> {
         }
         let (now, json) = (Instant::now(), key::json(key).ok()?);
         let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
-        let plan = plan(Some(refresh.standing), demand, load);
-        let job = self.start(flights, key.clone(), json, plan, Purpose::Refresh(refresh.hits), now).ok()?;
+        let plan = plan(now, Some(refresh.standing), demand, load);
+        let job = self.start(flights, key.clone(), json, plan, Purpose::Refresh(refresh.hits)).ok()?;
         self.counters.count(Event::Refresh);
         Some(job)
     }
@@ -264,9 +254,9 @@ struct Refresh<V> {
     hits: u32,
 }
 
-fn plan<V>(standing: Option<Answer<V>>, demand: Demand, load: OwnLoad<V>) -> Plan<V> {
+fn plan<V>(started: Instant, standing: Option<Answer<V>>, demand: Demand, load: OwnLoad<V>) -> Plan<V> {
     let wish = Wish { demand, load: load.and_then(|load| load()), watcher: None, permit: Weak::new() };
-    Plan { standing: standing.map(Box::new), wish: Mutex::new(wish) }
+    Plan { started, standing: standing.map(Box::new), wish: Mutex::new(wish) }
 }
 
 impl<K, V> Begun<K, V> {

@@ -1,6 +1,9 @@
 //! A flight on its way through the stages.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -36,6 +39,7 @@ impl<V> Clone for Answer<V> {
 
 /// What a flight's callers can see, and change, while it is under way.
 pub(crate) struct Plan<V> {
+    pub started: Instant,
     /// In a refresh, the row being replaced. Callers take it rather than wait.
     pub standing: Option<Box<Answer<V>>>,
     pub wish: Mutex<Wish<V>>,
@@ -66,7 +70,6 @@ pub(crate) struct Job<K, V> {
     pub core: Arc<Core<K, V>>,
     pub flight: Arc<Flight<K, V>>,
     pub purpose: Purpose,
-    pub started: Instant,
     pub span: Span,
     /// Its key in Redis, unless it is going on without.
     pub redis_key: Option<Bytes>,
@@ -79,6 +82,10 @@ impl<K: Key, V: Value> Job<K, V> {
     pub fn key_in_redis(&self) -> &Bytes {
         static NONE: Bytes = Bytes::new();
         self.redis_key.as_ref().unwrap_or(&NONE)
+    }
+
+    pub fn waited(&self) -> Duration {
+        self.flight.plan.started.elapsed()
     }
 
     pub fn in_lane(self, fleet: &Fleet<K, V>) -> (usize, Self) {

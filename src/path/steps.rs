@@ -50,14 +50,13 @@ pub(super) fn hold_back_invalidated<K: Key, V: Value>(
 
 /// Polls for another process's load, at a small share of the time waited so far.
 pub(super) fn read_again_soon<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
-    let Some(newest) = jobs.iter().max_by_key(|job| job.started) else { return };
+    let Some(newest) = jobs.iter().min_by_key(|job| job.waited()) else { return };
     let core = newest.core.clone();
-    let pause = (newest.started.elapsed() / 24).min(Duration::from_millis(100));
+    let pause = (newest.waited() / 24).min(Duration::from_millis(100));
     tokio::spawn(async move {
         tokio::time::sleep(pause).await;
         let patience = core.timeout.max(core.load_timeout);
-        let (waiting, late): (Vec<_>, Vec<_>) =
-            jobs.into_iter().partition(|job| job.started.elapsed() < patience);
+        let (waiting, late): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.waited() < patience);
         late.into_iter().for_each(|job| job.report(Err(Error::Timeout)));
         super::dispatch(&core, waiting);
     });

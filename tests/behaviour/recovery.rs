@@ -15,6 +15,7 @@ with_redis!(
     changes_arrive_without_the_blocking_read,
     a_read_after_sync_is_fresh,
     after_sync_a_process_that_is_behind_marks_its_hits_stale,
+    a_load_joined_while_cut_off_is_marked_stale,
 );
 one_server!(a_connection_closed_for_idleness_goes_unnoticed, a_long_outage_heals);
 
@@ -145,4 +146,21 @@ async fn a_long_outage_heals(mut world: World) {
     world.restart();
     within(5 * SECOND, "both are back", async || is_connected(&a) && is_connected(&b)).await;
     assert_eq!(read(&b, 1).await, "new");
+}
+
+async fn a_load_joined_while_cut_off_is_marked_stale(world: World) {
+    let (cache, relay) = world.relayed().await;
+    relay.cut();
+    until("it is behind", async || cache.health().redis == RedisState::CutOff).await;
+    let mut load = world.db.hold();
+    let joins_later = async {
+        load.reached().await;
+        let release = async {
+            until("it has joined", async || cache.stats().coalesced == 1).await;
+            load.release();
+        };
+        tokio::join!(cache.lookup(&1), release).0
+    };
+    let (first, second) = tokio::join!(cache.lookup(&1), joins_later);
+    assert_eq!((first.unwrap().stale, second.unwrap().stale), (false, true));
 }
