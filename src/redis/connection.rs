@@ -1,6 +1,7 @@
 //! One socket to one server, which is closed as soon as it stops answering.
 
 use std::{
+    io,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -8,18 +9,19 @@ use std::{
     time::Duration,
 };
 
-use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, Value, aio::MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, Value, aio::MultiplexedConnection};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use tokio_util::{io::InspectReader, sync::CancellationToken};
-
-use super::{
-    RedisError, RedisResult,
-    url::{Access, Address},
+use tokio_util::{
+    io::InspectReader,
+    sync::{CancellationToken, DropGuard},
 };
 
+use super::{RedisError, RedisResult, tls::Tls, url::Address};
+
+const DIAL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(100);
 /// A server that owes a reply and sends no byte for this many ticks is given up.
 ///
@@ -31,6 +33,7 @@ const SILENT_TICKS: u32 = 7;
 pub(super) struct Connection {
     commands: MultiplexedConnection,
     pulse: Arc<Pulse>,
+    _closing: Arc<DropGuard>,
 }
 
 struct Pulse {
@@ -48,16 +51,27 @@ pub(super) enum Ending {
 }
 
 impl Connection {
-    pub async fn open(address: &Address, access: &Access) -> RedisResult<Self> {
-        let unreachable =
-            |error| RedisError::passing(format_args!("Redis at {address} can't be reached: {error}"));
-        let dial = TcpStream::connect((address.host.as_str(), address.port));
-        let socket = tokio::time::timeout(Duration::from_secs(2), dial).await;
-        let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
-        socket.set_nodelay(true).map_err(unreachable)?;
-        let connection = Self::drive(socket, address).await?;
-        connection.log_in(access).await?;
-        Ok(connection)
+    pub async fn open(address: &Address, tls: Option<&Tls>) -> RedisResult<Self> {
+        let dial = async {
+            let socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
+            socket.set_nodelay(true)?;
+            Ok(match tls {
+                Some(tls) => Self::drive(tls.secure(&address.host, socket).await?, address).await,
+                None => Self::drive(socket, address).await,
+            })
+        };
+        let dialled: io::Result<_> =
+            tokio::time::timeout(DIAL, dial).await.unwrap_or_else(|late| Err(late.into()));
+        dialled.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => RedisError::misconfigured(format_args!(
+                "TLS with Redis at {address} failed ({error}); give a private authority as `?ca=FILE`, \
+                 and use a name that the certificate has"
+            )),
+            _ if tls.is_some() => {
+                RedisError::passing(format_args!("Redis at {address} can't be reached with TLS: {error}"))
+            }
+            _ => RedisError::passing(format_args!("Redis at {address} can't be reached: {error}")),
+        })?
     }
 
     async fn drive(
@@ -88,26 +102,16 @@ impl Connection {
                 () = watched.await_silence() => {}
             }
         });
-        Ok(Self { commands, pulse })
-    }
-
-    async fn log_in(&self, access: &Access) -> RedisResult<()> {
-        if let Some(password) = &access.password {
-            let reply = self.send(redis::cmd("AUTH").arg(&access.user).arg(password)).await?;
-            if matches!(reply, Value::ServerError(_)) {
-                return Err(RedisError::refusal("WRONGPASS", ""));
-            }
-        }
-        if access.database != 0 {
-            let reply = self.send(redis::cmd("SELECT").arg(access.database)).await?;
-            super::parse::<()>(reply).map_err(RedisError::misconfigured)?;
-        }
-        Ok(())
+        Ok(Self { commands, _closing: pulse.closed.clone().drop_guard().into(), pulse })
     }
 
     /// An error reply is a [`Value`]. `Err` means that the connection is gone.
     pub async fn send(&self, command: &Cmd) -> RedisResult<Value> {
         self.awaiting(self.commands.clone().send_packed_command(command)).await
+    }
+
+    pub async fn send_all(&self, commands: &Pipeline) -> RedisResult<Vec<Value>> {
+        self.awaiting(self.commands.clone().send_packed_commands(commands, 0, commands.len())).await
     }
 
     async fn awaiting<T>(&self, reply: impl Future<Output = redis::RedisResult<T>>) -> RedisResult<T> {

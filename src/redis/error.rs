@@ -27,17 +27,27 @@ impl RedisError {
         Self::passing("Redis sent a reply that makes no sense here")
     }
 
+    /// Of several shards, one that works is enough, unless another has a wrong setting.
+    pub(super) fn of_several(outcomes: impl Iterator<Item = RedisResult<()>>) -> RedisResult<()> {
+        let weight = |outcome: &RedisResult<()>| {
+            outcome.as_ref().map_or_else(|error| 2 * u8::from(error.permanent), |()| 1)
+        };
+        outcomes.max_by_key(weight).unwrap_or(Ok(()))
+    }
+
     /// From an error reply, whose `details` may quote the command's arguments.
     pub(super) fn refusal(code: &str, details: &str) -> Self {
         match code {
-            "NOAUTH" | "WRONGPASS" => Self::misconfigured(
-                "Redis refused the user name or password (authentication failed); \
-                 write them as `user:password@host`, percent-encoded",
-            ),
+            "NOAUTH" | "WRONGPASS" => Self::wrong_password(),
             "NOPERM" => Self::no_permission(),
             _ if details.contains("can't run this command") || details.contains("ACL failure") => {
                 Self::no_permission()
             }
+            // Scripts that declare flags came with 7.0.
+            _ if details.contains("Error compiling script") => Self::too_old(),
+            "READONLY" => Self::passing(
+                "this Redis is a replica; unless a failover is under way, point the URL at its master",
+            ),
             _ => {
                 let details = details.split(", with args").next().unwrap_or_default();
                 Self::passing(format_args!("Redis refused a command: {code} {details}"))
@@ -45,10 +55,25 @@ impl RedisError {
         }
     }
 
+    pub(super) fn wrong_password() -> Self {
+        Self::misconfigured(
+            "Redis refused the user name or password (authentication failed); \
+             write them as `user:password@host`, percent-encoded",
+        )
+    }
+
+    pub(super) fn no_runtime() -> Self {
+        Self::passing("the runtime that connected to Redis has shut down")
+    }
+
+    pub(super) fn too_old() -> Self {
+        Self::misconfigured("this Redis is too old; upgrade it to 7.0 or later, or to Valkey")
+    }
+
     fn no_permission() -> Self {
         Self::misconfigured(
             "the Redis user lacks a permission; grant it \
-             `~cofferdam:* +@read +@write +@scripting +time +info +select +asking +cluster|slots`",
+             `~cofferdam:* +@read +@write +@scripting +@connection +time +info +cluster|slots`",
         )
     }
 }

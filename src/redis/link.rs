@@ -12,8 +12,9 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    RedisError, RedisResult, Script,
+    RedisError, RedisResult,
     connection::{Connection, Ending},
+    greeting::establish,
     url::{Access, Address},
 };
 
@@ -21,8 +22,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// How long commands wait for a connection that was closed to be replaced.
 const GRACE: Duration = Duration::from_millis(250);
-
-static PROBE: Script = Script::new(&[super::script::EVEN_WHEN_FULL, include_str!("probe.lua")]);
 
 /// Counts the moments at which Redis may have lost a write that it had acknowledged.
 #[derive(Clone, Default)]
@@ -61,7 +60,7 @@ impl Link {
         };
         let mut state = self.state.clone();
         let state = state.wait_for(settled).await.ok().and_then(|state| state.clone());
-        state.unwrap_or_else(|| Err(RedisError::passing("the runtime that connected to Redis has shut down")))
+        state.unwrap_or_else(|| Err(RedisError::no_runtime()))
     }
 }
 
@@ -71,12 +70,14 @@ async fn maintain(
     incidents: Incidents,
     state: watch::Sender<Option<RedisResult<Connection>>>,
 ) {
-    let mut pause = FIRST_PAUSE;
+    let (mut pause, mut was_connected) = (FIRST_PAUSE, false);
     let mut attempt = establish(&address, &access).await;
     loop {
         state.send_replace(Some(attempt.clone()));
         if let Ok(connection) = attempt {
-            incidents.note();
+            if std::mem::replace(&mut was_connected, true) {
+                incidents.note();
+            }
             let since = Instant::now();
             let (ending, error) = connection.closed().await;
             tracing::debug!(%error, "reconnecting");
@@ -99,11 +100,4 @@ async fn maintain(
         pause = (pause * 2).min(LONGEST_PAUSE);
         attempt = establish(&address, &access).await;
     }
-}
-
-/// A socket that opens proves nothing: a frozen server accepts them too.
-async fn establish(address: &Address, access: &Access) -> RedisResult<Connection> {
-    let connection = Connection::open(address, access).await?;
-    super::parse::<()>(connection.send(&PROBE.with_source(&[b"cofferdam:probe"])).await?)?;
-    Ok(connection)
 }

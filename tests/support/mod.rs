@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod database;
+pub mod deployment;
 pub mod relay;
 pub mod server;
 pub mod world;

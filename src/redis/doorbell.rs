@@ -1,0 +1,49 @@
+//! Waiting for a stream to grow. A blocking read needs a connection of its own.
+
+use std::time::Duration;
+
+use super::{
+    Redis, RedisResult,
+    connection::Connection,
+    greeting::greet,
+    parse, proxy,
+    url::{Address, Kind},
+};
+
+const RETRY: Duration = Duration::from_millis(20);
+
+pub(crate) struct Doorbell {
+    redis: Redis,
+    connection: Option<(Address, Connection)>,
+}
+
+impl Redis {
+    pub(crate) fn doorbell(&self) -> Doorbell {
+        Doorbell { redis: self.clone(), connection: None }
+    }
+}
+
+impl Doorbell {
+    /// Returns once `stream` may have a record after `id`, or after about `patience`.
+    pub async fn wait(&mut self, stream: &[u8], id: u64, patience: Duration) {
+        if self.redis.kind() == Kind::Proxy {
+            return tokio::time::sleep(proxy::POLL).await;
+        }
+        // A socket that died in silence must not hold up the caller's heartbeat.
+        if !matches!(tokio::time::timeout(patience * 2, self.block(stream, id, patience)).await, Ok(Ok(()))) {
+            self.connection = None;
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    async fn block(&mut self, stream: &[u8], id: u64, patience: Duration) -> RedisResult<()> {
+        let routes = &self.redis.0.routes;
+        let master = routes.table().await?.link_for(self.redis.slot_of(stream))?.address.clone();
+        let (_, connection) = match &self.connection {
+            Some(open) if open.0 == master => open,
+            _ => self.connection.insert((master.clone(), greet(&master, &routes.access).await?)),
+        };
+        let read = ("COUNT", 1, "BLOCK", patience.as_millis() as u64, "STREAMS", stream, id);
+        parse(connection.send(redis::cmd("XREAD").arg(read)).await?)
+    }
+}
