@@ -2,14 +2,17 @@
 
 use anyhow::{Context, Result};
 
-use crate::{contenders, works::Work};
+use crate::{
+    contenders::{self, Field},
+    works::Work,
+};
 
 /// Odd, so that the median is a figure that was measured.
 const ROUNDS: usize = 7;
 
-pub async fn compare<W: Work>(work: W, redis: &str) -> Result<()> {
+pub async fn compare<W: Work>(work: W, field: Field, redis: &str) -> Result<()> {
     println!("\n{}: median of {ROUNDS} rounds (lowest to highest)", work.title());
-    let entrants = contenders::enter(&work, redis).await?;
+    let entrants = contenders::enter(&work, field, redis).await?;
     print_row("", entrants.iter().map(|(name, _)| name.to_string()));
 
     for (label, case) in work.cases() {

@@ -44,6 +44,18 @@ pub struct Row {
     active: bool,
 }
 
+impl Row {
+    pub fn of(key: &impl Key) -> Self {
+        Self {
+            name: format!("Customer {key}"),
+            email: format!("customer-{key}@example.com"),
+            city: "Rotterdam".into(),
+            created: 1_700_000_000,
+            active: true,
+        }
+    }
+}
+
 /// Has a row for every key, and counts its loads.
 #[derive(Clone, Default)]
 pub struct Database {
@@ -62,13 +74,7 @@ impl Database {
         if !self.latency.is_zero() {
             tokio::time::sleep(self.latency).await;
         }
-        Row {
-            name: format!("Customer {key}"),
-            email: format!("customer-{key}@example.com"),
-            city: "Rotterdam".into(),
-            created: 1_700_000_000,
-            active: true,
-        }
+        Row::of(key)
     }
 
     pub fn loads(&self) -> u64 {

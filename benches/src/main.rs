@@ -3,16 +3,18 @@
 mod compare;
 mod contenders;
 mod database;
-mod propagation;
 #[allow(dead_code)]
-#[path = "../../tests/support/server.rs"]
-mod server;
+#[path = "../../tests/support/deployment.rs"]
+mod deployment;
+mod propagation;
 mod works;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use compare::compare;
+use contenders::Field;
+use deployment::{Deployment, Kind};
 use works::{L1Hit, L2Hit, Stampede};
 
 /// Runs the same work on cofferdam and its peers, with a redis-server of its own.
@@ -26,6 +28,7 @@ struct Options {
 enum Name {
     L1,
     L2,
+    Deployments,
     Stampede,
     Propagation,
 }
@@ -37,15 +40,21 @@ async fn main() -> Result<()> {
         if !names.is_empty() && !names.contains(name) {
             continue;
         }
-        let server = server::Server::start();
-        let redis = &server.url();
+        let server = Deployment::start(Kind::Single);
+        let redis = &server.url;
         match name {
             Name::L1 => {
-                compare(L1Hit::<u64>::new(), redis).await?;
-                compare(L1Hit::<String>::new(), redis).await?;
+                compare(L1Hit::<u64>::new(), Field::LayeredAndMoka, redis).await?;
+                compare(L1Hit::<String>::new(), Field::LayeredAndMoka, redis).await?;
             }
-            Name::L2 => compare(L2Hit, redis).await?,
-            Name::Stampede => compare(Stampede, redis).await?,
+            Name::L2 => compare(L2Hit, Field::Layered, redis).await?,
+            Name::Deployments => {
+                for kind in Kind::ALL {
+                    print!("\n{kind:?}");
+                    compare(L2Hit, Field::PlainGet, &Deployment::start(kind).url).await?;
+                }
+            }
+            Name::Stampede => compare(Stampede, Field::Layered, redis).await?,
             Name::Propagation => propagation::run(redis).await?,
         }
     }

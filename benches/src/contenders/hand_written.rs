@@ -5,12 +5,9 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, anyhow};
 use foldhash::fast::RandomState;
 use moka::future::Cache;
-use redis::{
-    AsyncCommands, AsyncConnectionConfig, Client, ExistenceCheck, IntoConnectionInfo, SetExpiry, SetOptions,
-    aio::MultiplexedConnection, io::tcp::TcpSettings,
-};
+use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions, aio::MultiplexedConnection};
 
-use super::{CAPACITY, Contender, Setup, TTL};
+use super::{CAPACITY, Contender, Setup, TTL, connect};
 use crate::database::{Key, Row};
 
 /// How often a process that lost the lock looks for the value. Services commonly wait longer.
@@ -24,13 +21,10 @@ pub struct HandWritten<K> {
 
 impl<K: Key> Contender<K> for HandWritten<K> {
     async fn start(setup: &Setup) -> Result<Self> {
-        let server = setup.redis.as_str().into_connection_info()?;
-        let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let patient = AsyncConnectionConfig::new().set_response_timeout(None);
         let local = Cache::builder().max_capacity(CAPACITY).time_to_live(TTL);
         Ok(Self {
             local: local.build_with_hasher(RandomState::default()),
-            redis: Client::open(server)?.get_multiplexed_async_connection_with_config(&patient).await?,
+            redis: connect(&setup.redis).await?,
             setup: setup.clone(),
         })
     }

@@ -3,10 +3,14 @@
 mod cofferdam;
 mod hand_written;
 mod moka;
+mod plain_get;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use redis::{
+    AsyncConnectionConfig, Client, IntoConnectionInfo, aio::MultiplexedConnection, io::tcp::TcpSettings,
+};
 
 use crate::{
     database::{Database, Key, Row},
@@ -38,16 +42,43 @@ impl Setup {
     }
 }
 
-/// Prepares `work` on each contender that can do it.
-pub async fn enter<W: Work>(work: &W, redis: &str) -> Result<Vec<(&'static str, Trial<W::Case>)>> {
-    use self::{cofferdam::Cofferdam, hand_written::HandWritten, moka::Moka};
+/// Whom cofferdam is set against.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Field {
+    Layered,
+    LayeredAndMoka,
+    PlainGet,
+}
 
-    let mut entrants = vec![
-        ("cofferdam", work.prepare::<Cofferdam<_>>(redis).await?),
-        ("hand-written", work.prepare::<HandWritten<_>>(redis).await?),
-    ];
-    if !W::NEEDS_L2 {
+/// Prepares `work` on cofferdam, and on each contender in the `field`.
+pub async fn enter<W: Work>(
+    work: &W,
+    field: Field,
+    redis: &str,
+) -> Result<Vec<(&'static str, Trial<W::Case>)>> {
+    use self::{cofferdam::Cofferdam, hand_written::HandWritten, moka::Moka, plain_get::PlainGet};
+
+    let mut entrants = vec![("cofferdam", work.prepare::<Cofferdam<_>>(redis).await?)];
+    if field == Field::PlainGet {
+        entrants.push(("plain GET", work.prepare::<PlainGet>(redis).await?));
+    } else {
+        entrants.push(("hand-written", work.prepare::<HandWritten<_>>(redis).await?));
+    }
+    if field == Field::LayeredAndMoka {
         entrants.push(("moka", work.prepare::<Moka<_>>(redis).await?));
     }
     Ok(entrants)
+}
+
+/// A connection of the redis crate at its fastest, which a proxy accepts too.
+async fn connect(url: &str) -> Result<MultiplexedConnection> {
+    let server = url.into_connection_info()?.set_tcp_settings(without_delay());
+    let silent = server.redis_settings().clone().set_skip_set_lib_name();
+    let patient = AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
+    let client = Client::open(server.set_redis_settings(silent))?;
+    Ok(client.get_multiplexed_async_connection_with_config(&patient).await?)
+}
+
+fn without_delay() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
 }

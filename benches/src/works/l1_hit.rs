@@ -50,7 +50,6 @@ impl<K: Key> Work for L1Hit<K> {
     type Case = (Traffic, usize);
 
     const FIGURES: &[(&str, usize)] = &[("ns", 0), ("allocations", 2)];
-    const NEEDS_L2: bool = false;
 
     fn title(&self) -> String {
         format!("One L1 hit on each thread, {KEYS} {} keys", K::KIND)

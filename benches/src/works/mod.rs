@@ -19,7 +19,6 @@ pub trait Work {
 
     /// The unit and the decimals of each figure that a round gives.
     const FIGURES: &[(&str, usize)];
-    const NEEDS_L2: bool;
 
     fn title(&self) -> String;
 

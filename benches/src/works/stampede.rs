@@ -25,7 +25,6 @@ impl Work for Stampede {
     type Case = usize;
 
     const FIGURES: &[(&str, usize)] = &[("loads", 0), ("p99 ms", 1)];
-    const NEEDS_L2: bool = true;
 
     fn title(&self) -> String {
         format!("One cold key, {INSTANCES} instances, a loader of {LOAD:?}")
