@@ -250,7 +250,7 @@ impl<K: Key, V: Value> Builder<K, V> {
         let ttl =
             self.ttl.unwrap_or(if self.ttl_with.is_some() { FOREVER } else { Duration::from_secs(300) });
         let core = Arc::new(Core {
-            l1: L1::new(self.local),
+            l1: L1::new(self.local, self.redis.is_some()),
             gate: self
                 .known_keys
                 .map(|source| (Gate::new(source, self.sizing), Keeper::new(self.rebuild_every))),

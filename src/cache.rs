@@ -7,7 +7,6 @@ use crate::{
     error::{Error, Result},
     loader,
     path::{self, Answer, Begun, Core, OwnLoad, Purpose},
-    row::Row,
     stats::Event,
     upkeep::Upkeep,
 };
@@ -43,10 +42,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let now = Instant::now();
-        if let Some(value) = self.core.hit(key, now, |row| row.value.clone()) {
+        if let Some(value) = self.core.hit(key, |hot| hot.value.clone()) {
             return Ok(value);
         }
+        let now = Instant::now();
         Ok(self.finish(self.begin(key, now, None), now).await?.row.value)
     }
 
@@ -69,10 +68,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         E: Into<BoxError>,
     {
-        let now = Instant::now();
-        if let Some(value) = self.core.hit(key, now, |row| row.value.clone()) {
+        if let Some(value) = self.core.hit(key, |hot| hot.value.clone()) {
             return Ok(value);
         }
+        let now = Instant::now();
         let mut load = Some(load);
         let begun = self.begin(key, now, Some(&mut || load.take().map(loader::boxed)));
         Ok(self.finish(begun, now).await?.row.value)
@@ -87,18 +86,16 @@ impl<K: Key, V: Value> Cache<K, V> {
         let now = Instant::now();
         // Asked before as well as after: catching up in between says nothing of the row that was read.
         let was_current = self.core.is_current(now);
-        let (Answer { row, source }, began_here) = match self.core.hit(key, now, Row::clone) {
-            Some(row) => (Answer { row, source: Source::L1 }, false),
-            None => {
-                let begun = self.begin(key, now, None);
-                let began_here = matches!(&begun, Ok(Begun::Flying(flight)) if flight.plan.started >= now);
-                (self.finish(begun, now).await?, began_here)
-            }
-        };
-        let may_be_behind = !(was_current && self.core.is_current(now));
+        let may_be_behind = || !(was_current && self.core.is_current(now));
+        if let Some((value, born)) = self.core.hit(key, |hot| (hot.value.clone(), hot.born)) {
+            return Ok(Lookup { value, source: Source::L1, age: now - born, stale: may_be_behind() });
+        }
+        let begun = self.begin(key, now, None);
+        let began_here = matches!(&begun, Ok(Begun::Flying(flight)) if flight.plan.started >= now);
+        let Answer { row, source } = self.finish(begun, now).await?;
         let stale = match source {
-            Source::Loader => may_be_behind && !began_here,
-            _ => may_be_behind || now >= row.life.expires,
+            Source::Loader => may_be_behind() && !began_here,
+            _ => may_be_behind() || now >= row.life.expires,
         };
         Ok(Lookup { value: row.value, source, age: now - row.life.born, stale })
     }
@@ -118,7 +115,7 @@ impl<K: Key, V: Value> Cache<K, V> {
             while keys.len() > 0 {
                 let (mut jobs, mut missed, now) = (Vec::new(), Vec::new(), Instant::now());
                 for key in keys.by_ref().take(WINDOW) {
-                    match self.core.hit(&key, now, |row| row.value.clone()) {
+                    match self.core.hit(&key, |hot| hot.value.clone()) {
                         Some(value) => rows.extend(value.map(|value| (key, value))),
                         None => {
                             missed.push((self.core.begin(&key, now, Purpose::Miss, None, &mut jobs), key))

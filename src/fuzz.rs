@@ -85,8 +85,7 @@ mod tests {
         };
         prop_oneof![
             (header(), sample()).prop_map(|(header, value)| entry::encode(header, Some(&value)).unwrap()),
-            any::<(u64, Vec<String>)>()
-                .prop_map(|key| Record::Keys(key::json(&key).unwrap().into()).encode(1)),
+            any::<(u64, Vec<String>)>().prop_map(|key| Record::Keys(key::encode(&key).unwrap()).encode(1)),
             (any::<u16>(), vec(any::<u8>(), 40..130)).prop_map(offer),
         ]
     }

@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
+use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 
@@ -29,13 +30,16 @@ impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Value for V {}
 /// A key as every process knows it: one line of JSON.
 pub(crate) type Id = Bytes;
 
-/// Writes the key's JSON over `buffer`.
-pub(crate) fn write<K: Serialize>(key: &K, buffer: &mut Vec<u8>) -> Result<()> {
-    buffer.clear();
-    serde_json::to_writer(&mut *buffer, key)
+/// A key's JSON, which takes no allocation unless it is long.
+pub(crate) type Json = SmallVec<[u8; 128]>;
+
+#[inline]
+pub(crate) fn json<K: Serialize>(key: &K) -> Result<Json> {
+    let mut json = Json::new();
+    serde_json::to_writer(&mut json, key)
         .map_err(|error| Error::Key(format!("it can't be written as JSON: {error}")))?;
-    match buffer.len() {
-        ..=MAX_KEY_BYTES => Ok(()),
+    match json.len() {
+        ..=MAX_KEY_BYTES => Ok(json),
         size => Err(Error::Key(format!(
             "it takes {size} bytes, and the limit is {MAX_KEY_BYTES}; use a digest of it"
         ))),
@@ -44,20 +48,16 @@ pub(crate) fn write<K: Serialize>(key: &K, buffer: &mut Vec<u8>) -> Result<()> {
 
 /// Accepts `json` as the id of `key` only if it leads back there: two keys with one id would get
 /// each other's rows, and miss their own invalidations.
-pub(crate) fn verify<K: Key>(key: &K, json: Vec<u8>) -> Result<Id> {
-    if !json.contains(&b'\n') && decode(&json).as_ref() == Some(key) {
-        return Ok(json.into());
+pub(crate) fn verify<K: Key>(key: &K, json: &[u8]) -> Result<()> {
+    if !json.contains(&b'\n') && decode(json).as_ref() == Some(key) {
+        return Ok(());
     }
     Err(Error::Key("it reads back as another key; serialize every field that `Eq` compares".into()))
 }
 
-pub(crate) fn json<K: Serialize>(key: &K) -> Result<Vec<u8>> {
-    let mut json = Vec::with_capacity(24);
-    write(key, &mut json).map(|()| json)
-}
-
 pub(crate) fn encode<K: Key>(key: &K) -> Result<Id> {
-    verify(key, json(key)?)
+    let json = json(key)?;
+    verify(key, &json).map(|()| Id::copy_from_slice(&json))
 }
 
 pub(crate) fn decode<K: Key>(id: &[u8]) -> Option<K> {

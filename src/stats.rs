@@ -1,10 +1,9 @@
 //! Counters, kept apart for each thread so that hits share no cache line.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
-
-const STRIPES: usize = 32;
+use thread_local::ThreadLocal;
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $field:ident $event:ident,)*) => {
@@ -65,11 +64,11 @@ counters! {
     log_gaps LogGap,
 }
 
-pub(crate) struct Counters(Box<[CachePadded<[AtomicU64; EVENTS]>; STRIPES]>);
+pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
 
 impl Counters {
     pub fn new() -> Self {
-        Self(Box::default())
+        Self(ThreadLocal::new())
     }
 
     #[inline]
@@ -79,12 +78,12 @@ impl Counters {
 
     #[inline]
     pub fn add(&self, event: Event, times: u64) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
-        self.0[STRIPE.with(|stripe| stripe % STRIPES)][event as usize].fetch_add(times, Relaxed);
+        // Only this thread writes it, so it needs no atomic addition.
+        let counter = &self.0.get_or_default()[event as usize];
+        counter.store(counter.load(Relaxed) + times, Relaxed);
     }
 
     fn sum(&self, event: Event) -> u64 {
-        self.0.iter().map(|stripe| stripe[event as usize].load(Relaxed)).sum()
+        self.0.iter().map(|counters| counters[event as usize].load(Relaxed)).sum()
     }
 }

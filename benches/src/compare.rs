@@ -9,6 +9,8 @@ use crate::{
 
 /// Odd, so that the median is a figure that was measured.
 const ROUNDS: usize = 7;
+/// Lets a contender finish in the background, so that the next does not pay for it.
+const SETTLE: std::time::Duration = std::time::Duration::from_millis(60);
 
 pub async fn compare<W: Work>(work: W, field: Field, redis: &str) -> Result<()> {
     println!("\n{}: median of {ROUNDS} rounds (lowest to highest)", work.title());
@@ -23,6 +25,7 @@ pub async fn compare<W: Work>(work: W, field: Field, redis: &str) -> Result<()> 
                 let index = (round + turn) % entrants.len();
                 let (name, trial) = &entrants[index];
                 rounds[index].push(trial(case).await.context(*name)?);
+                tokio::time::sleep(SETTLE).await;
             }
         }
         for (index, (unit, decimals)) in W::FIGURES.iter().enumerate() {

@@ -54,10 +54,10 @@ impl<K: Key> KnownKeys<K> {
     ) -> Result<(), BoxError> {
         self.scan.lock().unfinished += 1;
         let mut stream = pin!(stream);
-        let (mut json, mut hashes) = (Vec::new(), Vec::with_capacity(CHUNK));
+        let mut hashes = Vec::with_capacity(CHUNK);
         while let Some(key) = stream.next().await.transpose().map_err(Into::into)? {
             // A key that can't be written can't be looked up either.
-            if key::write(&key, &mut json).is_ok() {
+            if let Ok(json) = key::json(&key) {
                 hashes.push(self.seed.hash(&json));
             }
             if hashes.len() == CHUNK {

@@ -1,10 +1,14 @@
 use std::{
-    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use tokio::time::Instant;
 
+use super::front::Seat;
 use crate::{clock::micros, row::Row};
 
 /// An entry with this many hits is hot: its refresh goes ahead of ordinary misses.
@@ -14,7 +18,7 @@ pub(crate) struct Entry<K, V> {
     pub key: K,
     pub row: Row<V>,
     pub(super) generation: u32,
-    pub(super) evicted: AtomicBool,
+    pub(super) seat: OnceLock<Seat<K, V>>,
     /// An estimate: only a sample of the hits in the front is counted.
     hits: AtomicU32,
     /// Microseconds after its birth, before which no other refresh may start.
@@ -23,7 +27,7 @@ pub(crate) struct Entry<K, V> {
 
 impl<K, V> Entry<K, V> {
     pub(super) fn new(key: K, row: Row<V>, generation: u32, hits: u32) -> Self {
-        Self { key, row, generation, evicted: false.into(), hits: hits.into(), next_refresh: 0.into() }
+        Self { key, row, generation, seat: OnceLock::new(), hits: hits.into(), next_refresh: 0.into() }
     }
 
     pub fn hits(&self) -> u32 {
@@ -38,14 +42,17 @@ impl<K, V> Entry<K, V> {
         self.hits() >= HOT
     }
 
-    /// Whether it can be served with nothing else to do.
-    #[inline]
-    pub fn is_settled(&self, now: Instant) -> bool {
-        now < self.row.life.due || (now < self.row.life.ends && !self.may_refresh(now))
+    /// Until then it is fresh, and a hit starts no refresh.
+    pub(super) fn settled(&self) -> Instant {
+        self.next_refresh().max(self.row.life.due).min(self.row.life.expires)
     }
 
     pub fn may_refresh(&self, now: Instant) -> bool {
-        micros(now - self.row.life.born) >= self.next_refresh.load(Relaxed)
+        now >= self.next_refresh()
+    }
+
+    fn next_refresh(&self) -> Instant {
+        self.row.life.born + Duration::from_micros(self.next_refresh.load(Relaxed))
     }
 
     /// Spaces out the attempts, so that a failing loader is not called for every hit.

@@ -1,25 +1,46 @@
-//! A table of moka's own entries, which can be read without writing to anything shared.
+//! A table of copies of moka's hot entries, which can be read without writing to anything shared.
 
 use std::{
     cell::Cell,
-    sync::{Arc, OnceLock, atomic::Ordering::SeqCst},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use arc_swap::ArcSwapOption;
-
-use super::Entry;
+use tokio::time::Instant;
 
 /// One hit in this many goes on to moka, to keep its frequencies true.
-const SAMPLE: u32 = 64;
+pub(super) const SAMPLE: u32 = 64;
 const MAX_SETS: u64 = 1 << 20;
 const PAGE_SETS: usize = 256;
 
+/// As much of an entry as a hit needs, which is about one cache line.
+pub(crate) struct Hot<K, V> {
+    pub(super) key: K,
+    pub value: Option<Arc<V>>,
+    pub born: Instant,
+    pub(super) generation: u32,
+    pub(super) hits: AtomicU32,
+    /// Until this reading of the front's clock, a hit needs nothing else done.
+    pub(super) settled: AtomicU64,
+}
+
 /// A key may sit in either slot of its set.
-type Set<K, V> = [ArcSwapOption<Entry<K, V>>; 2];
+type Set<K, V> = [ArcSwapOption<Hot<K, V>>; 2];
 /// Made when it is first needed, so that a cache with few hot keys is small.
 type Page<K, V> = OnceLock<Box<[Set<K, V>; PAGE_SETS]>>;
 
-pub(super) struct Front<K, V>(Box<[Page<K, V>]>);
+pub(super) struct Front<K, V>(Arc<[Page<K, V>]>);
+
+/// An entry's copy, which leaves the front when moka drops the entry. That costs an insertion
+/// nothing, where an eviction listener would double it.
+pub(super) struct Seat<K, V> {
+    front: Front<K, V>,
+    hash: u64,
+    pub hot: Arc<Hot<K, V>>,
+}
 
 impl<K, V> Front<K, V> {
     pub fn new(entries: u64) -> Self {
@@ -41,60 +62,56 @@ impl<K, V> Front<K, V> {
     pub fn peek<T>(
         &self,
         hash: u64,
-        is_it: impl Fn(&Entry<K, V>) -> bool,
-        read: impl FnOnce(&Entry<K, V>) -> Option<T>,
+        is_it: impl Fn(&Hot<K, V>) -> bool,
+        read: impl FnOnce(&Hot<K, V>) -> Option<T>,
     ) -> Option<T> {
         for slot in self.set(hash)? {
-            if let Some(entry) = &*slot.load()
-                && is_it(entry)
+            if let Some(hot) = &*slot.load()
+                && is_it(hot)
             {
-                if is_sampled() {
-                    entry.add_hits(SAMPLE - 1);
-                    return None;
-                }
-                return read(entry);
+                return if is_sampled() { None } else { read(hot) };
             }
         }
         None
     }
 
-    /// Notes a hit in moka, and brings the entry here once it has proved hot.
-    pub fn admit(&self, hash: u64, entry: &Arc<Entry<K, V>>) {
-        entry.add_hits(1);
-        if !entry.is_hot() {
-            return;
-        }
-        let page = self.page(hash).get_or_init(|| Box::new(std::array::from_fn(|_| Set::default())));
-        let set = &page[hash as usize % PAGE_SETS];
-        let holds =
-            |slot: &ArcSwapOption<_>| slot.load().as_ref().is_some_and(|held| Arc::ptr_eq(held, entry));
-        if set.iter().any(holds) {
-            return;
-        }
-        let heat = |slot: &ArcSwapOption<Entry<K, V>>| slot.load().as_ref().map_or(0, |held| held.hits());
-        let (first, second) = (heat(&set[0]), heat(&set[1]));
-        // A colder entry gets in now and then, or one that was hot long ago would stay for good.
-        if entry.hits() > first.min(second) || is_sampled() {
-            set[usize::from(second < first)].store(Some(entry.clone()));
-            if entry.evicted.load(SeqCst) {
-                self.evict(hash, entry);
-            }
-        }
+    pub fn seat(&self, hash: u64, hot: Hot<K, V>) -> Seat<K, V> {
+        Seat { front: Self(self.0.clone()), hash, hot: Arc::new(hot) }
     }
 
-    /// Takes no lock, since moka calls it from inside calls that hold one.
-    pub fn evict(&self, hash: u64, entry: &Entry<K, V>) {
-        entry.evicted.store(true, SeqCst);
-        self.remove(hash, |held| std::ptr::eq(held, entry));
-    }
-
-    pub fn remove(&self, hash: u64, is_it: impl Fn(&Entry<K, V>) -> bool) {
+    pub fn remove(&self, hash: u64, is_it: impl Fn(&Hot<K, V>) -> bool) {
         for slot in self.set(hash).into_iter().flatten() {
             let held = slot.load();
             if held.as_deref().is_some_and(&is_it) {
                 slot.compare_and_swap(&*held, None);
             }
         }
+    }
+}
+
+impl<K, V> Seat<K, V> {
+    /// Whether the front holds the copy too.
+    pub fn is_taken(&self) -> bool {
+        Arc::strong_count(&self.hot) > 1
+    }
+
+    /// Puts the copy in the place of the colder one of its set, if it has more hits.
+    pub fn take(&self) {
+        let page =
+            self.front.page(self.hash).get_or_init(|| Box::new(std::array::from_fn(|_| Set::default())));
+        let set = &page[self.hash as usize % PAGE_SETS];
+        let [first, second] =
+            set.each_ref().map(|slot| slot.load().as_ref().map_or(0, |hot| hot.hits.load(Relaxed)));
+        // A colder entry gets in now and then, or one that was hot long ago would stay for good.
+        if self.hot.hits.load(Relaxed) > first.min(second) || is_sampled() {
+            set[usize::from(second < first)].store(Some(self.hot.clone()));
+        }
+    }
+}
+
+impl<K, V> Drop for Seat<K, V> {
+    fn drop(&mut self) {
+        self.front.remove(self.hash, |held| std::ptr::eq(held, &*self.hot));
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Calls that take a hash, other than [`L1::peek`], are made under that key's lock.
 
+mod clock;
 mod entry;
 mod front;
 
@@ -16,7 +17,12 @@ use std::{
 };
 
 pub(crate) use entry::Entry;
-use front::Front;
+pub(crate) use front::Hot;
+
+use self::{
+    clock::Clock,
+    front::{Front, SAMPLE},
+};
 
 use crate::{Key, Value, row::Row};
 
@@ -34,7 +40,8 @@ pub(crate) enum Bound<K, V> {
 
 pub(crate) struct L1<K, V> {
     hasher: foldhash::quality::RandomState,
-    front: Arc<Front<K, V>>,
+    front: Front<K, V>,
+    clock: Clock,
     /// By the key's hash: the entry holds the key, and two keys that collide only evict each other.
     store: Option<Store<K, V>>,
     /// Entries of an earlier generation have been cleared.
@@ -42,7 +49,7 @@ pub(crate) struct L1<K, V> {
 }
 
 impl<K: Key, V: Value> L1<K, V> {
-    pub fn new(bound: Bound<K, V>) -> Self {
+    pub fn new(bound: Bound<K, V>, has_redis: bool) -> Self {
         let builder = moka::sync::Cache::<u64, Arc<Entry<K, V>>>::builder();
         let (capacity, entries, builder) = match bound {
             Bound::Entries(entries) => (entries, entries, builder),
@@ -54,13 +61,14 @@ impl<K: Key, V: Value> L1<K, V> {
                 (bytes, bytes / ENTRY_BYTES as u64, builder)
             }
         };
-        let front = Arc::new(Front::new(entries));
-        let evicting = front.clone();
-        let builder = builder
-            .max_capacity(capacity)
-            .eviction_listener(move |hash, entry, _| evicting.evict(*hash, &entry));
-        let store = (capacity > 0).then(|| builder.build_with_hasher(Default::default()));
-        Self { hasher: Default::default(), front, store, generation: AtomicU32::new(0) }
+        Self {
+            hasher: Default::default(),
+            front: Front::new(entries),
+            clock: Clock::new(has_redis),
+            store: (capacity > 0)
+                .then(|| builder.max_capacity(capacity).build_with_hasher(Default::default())),
+            generation: AtomicU32::new(0),
+        }
     }
 
     #[inline]
@@ -68,14 +76,18 @@ impl<K: Key, V: Value> L1<K, V> {
         self.hasher.hash_one(key)
     }
 
-    /// Reads the key's entry if the front has it. Takes no lock, and leaves moka alone.
+    /// Reads the key's entry if the front has it and it is settled. Takes no lock, and leaves moka alone.
     #[inline]
-    pub fn peek<Q, T>(&self, hash: u64, key: &Q, read: impl FnOnce(&Entry<K, V>) -> Option<T>) -> Option<T>
+    pub fn peek<Q, T>(&self, key: &Q, read: impl FnOnce(&Hot<K, V>) -> T) -> Option<T>
     where
         K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Hash + Eq + ?Sized,
     {
-        self.front.peek(hash, |entry| self.holds(entry, key), read)
+        self.front.peek(
+            self.hash(key),
+            |hot| hot.key.borrow() == key && self.is_uncleared(hot.generation),
+            |hot| (self.clock.now() < hot.settled.load(Ordering::Relaxed)).then(|| read(hot)),
+        )
     }
 
     pub fn get<Q>(&self, hash: u64, key: &Q) -> Option<Arc<Entry<K, V>>>
@@ -83,24 +95,54 @@ impl<K: Key, V: Value> L1<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let entry = self.store.as_ref()?.get(&hash).filter(|entry| self.holds(entry, key))?;
-        self.front.admit(hash, &entry);
+        let entry = self.store.as_ref()?.get(&hash);
+        let entry = entry.filter(|entry| entry.key.borrow() == key && self.is_uncleared(entry.generation))?;
+        self.note_hit(hash, &entry);
         Some(entry)
+    }
+
+    /// Brings the entry to the front once it has proved hot.
+    fn note_hit(&self, hash: u64, entry: &Entry<K, V>) {
+        let seated = entry.seat.get().filter(|seat| seat.is_taken());
+        let is_sample =
+            seated.is_some_and(|seat| self.clock.now() < seat.hot.settled.load(Ordering::Relaxed));
+        entry.add_hits(if is_sample { SAMPLE } else { 1 });
+        if !entry.is_hot() {
+            return;
+        }
+        let seat = entry.seat.get_or_init(|| {
+            let (key, value, born) = (entry.key.clone(), entry.row.value.clone(), entry.row.life.born);
+            let hot =
+                Hot { key, value, born, generation: entry.generation, hits: 0.into(), settled: 0.into() };
+            self.front.seat(hash, hot)
+        });
+        seat.hot.hits.store(entry.hits(), Ordering::Relaxed);
+        if !is_sample {
+            seat.hot.settled.store(self.clock.before(entry.settled()), Ordering::Relaxed);
+        }
+        if seated.is_none() {
+            seat.take();
+        }
     }
 
     pub fn insert(&self, hash: u64, key: &K, row: &Row<V>, hits: u32) {
         if let Some(store) = &self.store {
             let generation = self.generation.load(Ordering::Relaxed);
             store.insert(hash, Arc::new(Entry::new(key.clone(), row.clone(), generation, hits)));
+            self.unseat(hash, key);
         }
     }
 
     pub fn remove(&self, hash: u64, key: &K) {
         if let Some(store) = &self.store {
             store.invalidate(&hash);
-            // moka may be halfway through evicting it, with the listener still to be called.
-            self.front.remove(hash, |entry| entry.key == *key);
+            self.unseat(hash, key);
         }
+    }
+
+    /// moka drops an entry some time after it is gone, which is too late for one that is outdated.
+    fn unseat(&self, hash: u64, key: &K) {
+        self.front.remove(hash, |hot| hot.key == *key);
     }
 
     /// Called under every key's lock.
@@ -126,11 +168,7 @@ impl<K: Key, V: Value> L1<K, V> {
     }
 
     #[inline]
-    fn holds<Q>(&self, entry: &Entry<K, V>, key: &Q) -> bool
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        entry.key.borrow() == key && entry.generation == self.generation.load(Ordering::Acquire)
+    fn is_uncleared(&self, generation: u32) -> bool {
+        generation == self.generation.load(Ordering::Acquire)
     }
 }

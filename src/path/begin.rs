@@ -21,7 +21,7 @@ use crate::{
     error::{Error, Result},
     gate::Verdict,
     key,
-    l1::Entry,
+    l1::{Entry, Hot},
     loader::Load,
     row::{Life, Row},
     stats::Event,
@@ -44,17 +44,12 @@ pub(crate) type Jobs<K, V> = Vec<Job<K, V>>;
 impl<K: Key, V: Value> Core<K, V> {
     /// The fast path: a hit in the front of L1 that needs nothing else done.
     #[inline]
-    pub fn hit<Q, T>(&self, key: &Q, now: Instant, read: impl FnOnce(&Row<V>) -> T) -> Option<T>
+    pub fn hit<Q, T>(&self, key: &Q, read: impl FnOnce(&Hot<K, V>) -> T) -> Option<T>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.l1.peek(self.l1.hash(key), key, |entry| {
-            entry.is_settled(now).then(|| {
-                self.count_answer(Source::L1, &entry.row, now);
-                read(&entry.row)
-            })
-        })
+        self.l1.peek(key, read).inspect(|_| self.counters.count(Event::L1Hit))
     }
 
     pub fn begin<Q>(
@@ -104,7 +99,7 @@ impl<K: Key, V: Value> Core<K, V> {
         if let Some(flight) = flights.find::<K>(hash, &key) {
             return self.join(flight, demand, load, now);
         }
-        let job = self.start(&mut flights, key, json, plan(now, None, demand, load), purpose)?;
+        let job = self.start(&mut flights, key, &json, plan(now, None, demand, load), purpose)?;
         let flight = job.flight.clone();
         jobs.push(job);
         Ok(Begun::Flying(flight))
@@ -160,13 +155,13 @@ impl<K: Key, V: Value> Core<K, V> {
         self: &Arc<Self>,
         flights: &mut Flights<K, V>,
         key: K,
-        json: Vec<u8>,
+        json: &[u8],
         plan: Plan<V>,
         purpose: Purpose,
     ) -> Result<Job<K, V>> {
         // Also without Redis, so that a key that works in a test works in production.
-        let id = key::verify(&key, json)?;
-        let redis_key = self.fleet.as_ref().map(|_| self.names.row(&id));
+        key::verify(&key, json)?;
+        let redis_key = self.fleet.as_ref().map(|_| self.names.row(json));
         let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
         let flight = flights.start(self.l1.hash::<K>(&key), key, plan).ok_or(full)?;
         let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
@@ -211,7 +206,7 @@ impl<K: Key, V: Value> Core<K, V> {
         let (now, json) = (Instant::now(), key::json(key).ok()?);
         let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
         let plan = plan(now, Some(refresh.standing), demand, load);
-        let job = self.start(flights, key.clone(), json, plan, Purpose::Refresh(refresh.hits)).ok()?;
+        let job = self.start(flights, key.clone(), &json, plan, Purpose::Refresh(refresh.hits)).ok()?;
         self.counters.count(Event::Refresh);
         Some(job)
     }
