@@ -5,6 +5,8 @@
 mod clock;
 mod entry;
 mod front;
+#[cfg(test)]
+mod tests;
 
 use std::{
     borrow::Borrow,
