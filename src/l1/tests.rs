@@ -31,6 +31,7 @@ fn an_outdated_entry_leaves_the_front_at_once() {
     for change in changes {
         store_hot(&l1, 1, &row(7, HOUR));
         assert_eq!(in_front(&l1, 1), Some(7));
+        let _not_yet_dropped = l1.get(hash, &1);
         change();
         assert_eq!(in_front(&l1, 1), None);
     }
