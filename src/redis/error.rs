@@ -1,5 +1,7 @@
 use std::{fmt, sync::Arc};
 
+use super::url::Kind;
+
 /// Trouble with Redis. Its text names the cause, and never holds a password, a key or a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RedisError {
@@ -45,6 +47,14 @@ impl RedisError {
             }
             // Scripts that declare flags came with 7.0.
             _ if details.contains("Error compiling script") => Self::too_old(),
+            "NOTPROXY" => Self::misconfigured(format_args!(
+                "this is a node of a Redis Cluster; write the URL as {}",
+                Kind::Cluster.usage()
+            )),
+            _ if details.starts_with("unknown command 'EVAL'") => Self::misconfigured(format_args!(
+                "this server runs no scripts; if it is a sentinel, write the URL as {}",
+                Kind::Sentinel.usage()
+            )),
             "READONLY" => Self::passing(
                 "this Redis is a replica; unless a failover is under way, point the URL at its master",
             ),

@@ -1,7 +1,7 @@
 //! Making sure that a new connection is to what the URL says, and can do all that a cache needs.
 //! A socket that opens proves nothing: a frozen server accepts them too.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use redis::Value;
 
@@ -10,11 +10,15 @@ use super::{
     connection::{Connection, Ending},
     parse, proxy,
     script::EVEN_WHEN_FULL,
+    tls::Tls,
     url::{Access, Address, Kind},
 };
 
 /// Fails on a replica, on a server that is too old, and for a user who lacks a permission.
 pub(super) static PROBE: Script = Script::new(&[EVEN_WHEN_FULL, include_str!("probe.lua")]);
+
+/// How long the search for a better error may delay the next attempt.
+const DIAGNOSIS: Duration = Duration::from_secs(1);
 
 /// A connection that is ready for work.
 pub(super) async fn establish(address: &Address, access: &Access) -> RedisResult<Connection> {
@@ -29,7 +33,14 @@ pub(super) async fn establish(address: &Address, access: &Access) -> RedisResult
 
 /// A connection that is logged in, to a master or a replica.
 pub(super) async fn greet(address: &Address, access: &Access) -> RedisResult<Connection> {
-    let connection = Connection::open(address, access.tls.as_ref()).await?;
+    let connection = match Connection::open(address, access.tls.as_ref()).await {
+        Err(_) if access.tls.is_some() && answers_ping(address, None).await => {
+            return Err(RedisError::misconfigured(format_args!(
+                "Redis at {address} has no TLS on that port; give its TLS port, or write `redis` for `rediss`"
+            )));
+        }
+        opened => opened?,
+    };
     match log_in(&connection, address, access).await {
         Err(error) if connection.is_closed() && connection.closed().await.0 == Ending::Closed => {
             Err(explain_hang_up(address, access, error).await)
@@ -40,7 +51,8 @@ pub(super) async fn greet(address: &Address, access: &Access) -> RedisResult<Con
 
 async fn log_in(connection: &Connection, address: &Address, access: &Access) -> RedisResult<()> {
     let mut refused = false;
-    if let Some(password) = &access.password {
+    if access.user.is_some() || access.password.is_some() {
+        let password = access.password.as_deref().unwrap_or_default();
         let reply = connection.send(redis::cmd("AUTH").arg(&access.user).arg(password)).await?;
         refused = matches!(reply, Value::ServerError(_));
     }
@@ -78,15 +90,21 @@ fn kind_of(mut hello: HashMap<String, Value>) -> RedisResult<Kind> {
 
 /// twemproxy hangs up on a greeting, but answers a PING.
 async fn explain_hang_up(address: &Address, access: &Access, error: RedisError) -> RedisError {
-    let ping =
-        async { Connection::open(address, access.tls.as_ref()).await?.send(&redis::cmd("PING")).await };
     match &access.tls {
-        _ if access.kind != Kind::Proxy && ping.await.is_ok() => wrong_kind(address, Kind::Proxy),
+        _ if access.kind != Kind::Proxy && answers_ping(address, access.tls.as_ref()).await => {
+            wrong_kind(address, Kind::Proxy)
+        }
         Some(_) => RedisError::passing(format_args!(
             "{error}; if it wants a client certificate, add `cert=FILE&key=FILE`"
         )),
         None => RedisError::passing(format_args!("{error}; if it wants TLS, begin the URL with `rediss`")),
     }
+}
+
+/// Sends no password, so it is safe without TLS.
+async fn answers_ping(address: &Address, tls: Option<&Tls>) -> bool {
+    let ping = async { Connection::open(address, tls).await?.send(&redis::cmd("PING")).await };
+    matches!(tokio::time::timeout(DIAGNOSIS, ping).await, Ok(Ok(_)))
 }
 
 fn wrong_kind(address: &Address, found: Kind) -> RedisError {

@@ -13,4 +13,8 @@ for _, line in ipairs(needed) do
     return redis.error_reply('NOPERM ' .. words[1])
   end
 end
+-- Only a proxy's probe has a key. One node of a Cluster would pass for a proxy with dead shards.
+if KEYS[1] and tostring(redis.pcall('INFO', 'cluster')):find('cluster_enabled:1') then
+  return redis.error_reply('NOTPROXY cluster')
+end
 return 1

@@ -51,7 +51,8 @@ fn configure(
     match (cert, key) {
         (None, None) => Ok(config.with_no_client_auth()),
         (Some(cert), Some(key)) => {
-            let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable("key", error))?;
+            let key = PrivateKeyDer::from_pem_slice(&read("key", &key)?)
+                .map_err(|error| unreadable("key", error))?;
             let config = config.with_client_auth_cert(certificates("cert", &cert)?, key);
             Ok(config
                 .map_err(|error| format!("`cert` and `key` do not make a client certificate: {error}"))?)
@@ -61,10 +62,16 @@ fn configure(
 }
 
 fn certificates(option: &str, path: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(&read(option, path)?).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if certificates.is_empty() => Err(unreadable(option, "it holds no certificate")),
         read => read.map_err(|error| unreadable(option, error)),
     }
+}
+
+/// Without the byte-order mark that some editors add, which would hide the first section.
+fn read(option: &str, path: &str) -> Result<Vec<u8>, String> {
+    let text = std::fs::read(path).map_err(|error| unreadable(option, error))?;
+    Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
 }
 
 fn unreadable(option: &str, cause: impl std::fmt::Display) -> String {

@@ -23,17 +23,24 @@ pub struct Server {
     port: u16,
     process: Option<Process>,
     directory: TempDir,
+    arguments: Vec<String>,
 }
 
 impl Server {
     /// Starts the program that `REDIS_SERVER` names, or else `redis-server`.
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// With more `arguments`, in which `{port}` stands for its port.
+    pub fn start_with(arguments: &[&str]) -> Self {
+        let arguments: Vec<_> = arguments.iter().map(|argument| argument.to_string()).collect();
         let directory = tempfile::tempdir().expect("a directory for Redis");
         let mut last_log = String::new();
         for port in std::iter::repeat_with(next_port).take(50) {
-            match Process::start(port, directory.path()) {
+            match Process::start(port, directory.path(), &arguments) {
                 Ok(process) => {
-                    return Self { port, process: Some(process), directory };
+                    return Self { port, process: Some(process), directory, arguments };
                 }
                 Err(log) => last_log = log,
             }
@@ -83,7 +90,7 @@ impl Server {
     /// Starts again on the same port, empty.
     pub fn restart(&mut self) {
         self.kill();
-        let process = Process::start(self.port, self.directory.path());
+        let process = Process::start(self.port, self.directory.path(), &self.arguments);
         self.process = Some(process.unwrap_or_else(|log| panic!("Redis did not restart:\n{log}")));
     }
 
@@ -110,13 +117,14 @@ struct Process {
 impl Process {
     /// Fails with the server's log. Only that log can tell that the port is ours: a stranger
     /// who took it first would answer a PING too.
-    fn start(port: u16, directory: &Path) -> Result<Self, String> {
+    fn start(port: u16, directory: &Path, arguments: &[String]) -> Result<Self, String> {
         let mut supervisor = Command::new("sh")
             .args(["-c", SUPERVISOR, "sh"])
             .arg(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
             .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
             .args(["--save", "", "--dir"])
             .arg(directory)
+            .args(arguments.iter().map(|argument| argument.replace("{port}", &port.to_string())))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
