@@ -17,6 +17,7 @@ mod leases;
 mod lifetimes;
 mod losses;
 mod outage;
+mod proxy;
 mod reads;
 mod recovery;
 mod settings;

@@ -2,23 +2,21 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::support::{relay::Relay, server::Server};
+use crate::support::{deployment::Kind, relay::Relay, servers::Servers};
 
 pub struct Deployment {
-    server: Arc<Mutex<Server>>,
+    servers: Arc<Servers>,
     relays: Vec<Relay>,
 }
 
 impl Deployment {
-    pub async fn start(instances: usize) -> Self {
-        let server = Server::start();
+    pub async fn start(kind: Kind, instances: usize) -> Self {
+        let servers = Arc::new(Servers::start(kind));
         let mut relays = Vec::new();
         for _ in 0..instances {
-            relays.push(Relay::start(server.address()).await);
+            relays.push(Relay::before(&servers.deployment).await);
         }
-        Self { server: Arc::new(Mutex::new(server)), relays }
+        Self { servers, relays }
     }
 
     pub fn instances(&self) -> usize {
@@ -35,28 +33,28 @@ impl Deployment {
     }
 
     pub async fn freeze(&self) {
-        self.on_server(|server| server.freeze()).await;
+        self.on_servers(Servers::freeze).await;
     }
 
     pub async fn thaw(&self) {
-        self.on_server(|server| server.thaw()).await;
+        self.on_servers(Servers::thaw).await;
     }
 
     pub async fn flush(&self) {
-        self.on_server(|server| server.flush()).await;
+        self.on_servers(Servers::flush).await;
     }
 
     pub async fn kill(&self) {
-        self.on_server(|server| server.kill()).await;
+        self.on_servers(Servers::kill).await;
     }
 
     pub async fn restart(&self) {
-        self.on_server(|server| server.restart()).await;
+        self.on_servers(Servers::restart).await;
     }
 
     /// On another thread, so that the instances go on meanwhile.
-    async fn on_server(&self, act: fn(&mut Server)) {
-        let server = self.server.clone();
-        tokio::task::spawn_blocking(move || act(&mut server.lock())).await.unwrap();
+    async fn on_servers(&self, act: fn(&Servers)) {
+        let servers = self.servers.clone();
+        tokio::task::spawn_blocking(move || act(&servers)).await.unwrap();
     }
 }

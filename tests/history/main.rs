@@ -2,8 +2,9 @@
 //! and what they answered is then held against guarantees 2 to 6.
 //!
 //! `HISTORY_SEEDS=500` runs that many seeds, `HISTORY_SEED=7` only that one, and `HISTORY_JOBS`
-//! says how many run side by side. A seed fixes the settings, operations and faults, but not how
-//! they interleave, so a failure may take several runs to come back.
+//! says how many run side by side. Seeds take the four deployments in turn. A seed fixes the
+//! settings, operations and faults, but not how they interleave, so a failure may take several runs
+//! to come back.
 
 #[allow(unused_macros, unused_imports)]
 #[path = "../support/mod.rs"]
@@ -24,6 +25,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::support::deployment::Kind;
 use crate::{deployment::Deployment, record::History, setup::Setup, table::Table, workload::Instance};
 
 const TURMOIL: Duration = Duration::from_secs(3);
@@ -56,7 +58,8 @@ fn random_histories_keep_the_guarantees() {
 async fn run(seed: u64) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
     let setup = Setup::draw(&mut random);
-    let deployment = Deployment::start(setup.members.len()).await;
+    let kind = Kind::ALL[seed as usize % Kind::ALL.len()];
+    let deployment = Deployment::start(kind, setup.members.len()).await;
     let history = Arc::new(History::new());
     let table = Table::new(history.clone(), random.fork());
     let mut instances = Vec::new();
@@ -72,7 +75,7 @@ async fn run(seed: u64) -> Result<(), String> {
     tokio::time::sleep(checks::DELAY).await;
     join_all(instances.iter().map(Instance::read_everything)).await;
 
-    checks::check(&setup, &history.events()).map_err(|violation| format!("{violation}\n{setup:?}"))
+    checks::check(&setup, &history.events()).map_err(|violation| format!("{violation}\n{kind:?}, {setup:?}"))
 }
 
 fn variable(name: &str) -> Option<u64> {

@@ -7,6 +7,7 @@ pub mod database;
 pub mod deployment;
 pub mod relay;
 pub mod server;
+pub mod servers;
 pub mod world;
 
 use std::ops::Range;
@@ -27,14 +28,8 @@ pub const LEASE: Duration = Duration::from_secs(2);
 macro_rules! one_server {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
-            one_server!(@cases $test);
+            with_redis!(@case $test, one_server, Single);
         })+
-    };
-    (@cases $test:ident) => {
-        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-        async fn one_server() {
-            super::$test(crate::support::World::one_server().await).await;
-        }
     };
 }
 
@@ -46,7 +41,16 @@ macro_rules! with_redis {
         })+
     };
     (@cases $test:ident) => {
-        one_server!(@cases $test);
+        with_redis!(@case $test, one_server, Single);
+        with_redis!(@case $test, sentinel, Sentinel);
+        with_redis!(@case $test, cluster, Cluster);
+        with_redis!(@case $test, proxy, Proxy);
+    };
+    (@case $test:ident, $name:ident, $kind:ident) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $name() {
+            super::$test(crate::support::World::on(crate::support::deployment::Kind::$kind).await).await;
+        }
     };
 }
 

@@ -8,7 +8,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinSet;
+
+use super::deployment::{Deployment, Host, Kind};
 
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -49,22 +51,51 @@ struct State {
 }
 
 pub struct Relay {
-    address: SocketAddr,
+    url: String,
     state: watch::Sender<State>,
-    task: JoinHandle<()>,
+    listeners: JoinSet<()>,
+    host: Option<Host>,
 }
 
 impl Relay {
+    /// In front of one socket.
     pub async fn start(server: SocketAddr) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free port");
-        let address = listener.local_addr().expect("bound above");
-        let state = watch::Sender::default();
-        let task = tokio::spawn(serve(listener, server, state.clone()));
-        Self { address, state, task }
+        let mut relay = Self::new(format!("redis://{}", listener.local_addr().expect("bound above")));
+        relay.listeners.spawn(serve(listener, server, None, relay.state.clone()));
+        relay
+    }
+
+    /// In front of a whole deployment: the same ports on another host, to which discovery leads back.
+    pub async fn before(deployment: &Deployment) -> Self {
+        let (real, host) = (deployment.host.address, Host::reserve());
+        let alias = Alias { real: real.to_string(), shown: host.address.to_string() };
+        let mut relay = Self::new(deployment.url.replace(&alias.real, &alias.shown));
+        let servers = deployment.kind.servers().map(|server| 27000 + server);
+        let ports: Vec<u16> = match deployment.kind {
+            Kind::Single | Kind::Cluster => servers.collect(),
+            Kind::Sentinel => servers.chain(27101..=27103).collect(),
+            Kind::Proxy => vec![27401],
+        };
+        for port in ports {
+            let listener = TcpListener::bind((host.address, port)).await.expect("the host is reserved");
+            relay.listeners.spawn(serve(
+                listener,
+                (real, port).into(),
+                Some(alias.clone()),
+                relay.state.clone(),
+            ));
+        }
+        relay.host = Some(host);
+        relay
+    }
+
+    fn new(url: String) -> Self {
+        Self { url, state: watch::Sender::default(), listeners: JoinSet::new(), host: None }
     }
 
     pub fn url(&self) -> String {
-        format!("redis://{}", self.address)
+        self.url.clone()
     }
 
     pub fn set(&self, direction: Direction, flow: Flow) {
@@ -92,21 +123,42 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
-    fn drop(&mut self) {
-        self.task.abort();
+/// The servers' address, and the one that replies show instead. Both have the same length.
+#[derive(Clone)]
+struct Alias {
+    real: String,
+    shown: String,
+}
+
+impl Alias {
+    /// Whether the packet may end in the middle of the address. A whole reply never does.
+    fn is_split_by(&self, packet: &[u8]) -> bool {
+        (1..self.real.len()).any(|length| packet.ends_with(&self.real.as_bytes()[..length]))
+    }
+
+    fn apply(&self, packet: &mut [u8]) {
+        for start in 0..packet.len() {
+            if packet[start..].starts_with(self.real.as_bytes()) {
+                packet[start..][..self.shown.len()].copy_from_slice(self.shown.as_bytes());
+            }
+        }
     }
 }
 
-async fn serve(listener: TcpListener, server: SocketAddr, state: watch::Sender<State>) {
+async fn serve(listener: TcpListener, server: SocketAddr, alias: Option<Alias>, state: watch::Sender<State>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        connections.spawn(connect(client, server, state.clone()));
+        connections.spawn(connect(client, server, alias.clone(), state.clone()));
     }
 }
 
-async fn connect(mut client: TcpStream, server: SocketAddr, state: watch::Sender<State>) -> io::Result<()> {
+async fn connect(
+    mut client: TcpStream,
+    server: SocketAddr,
+    alias: Option<Alias>,
+    state: watch::Sender<State>,
+) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -116,8 +168,8 @@ async fn connect(mut client: TcpStream, server: SocketAddr, state: watch::Sender
     tokio::select! {
         biased;
         _ = changes.wait_for(|state| state.cut) => Ok(()),
-        end = forward(from_client, to_server, Direction::Requests, &state) => end,
-        end = forward(from_server, to_client, Direction::Replies, &state) => end,
+        end = forward(from_client, to_server, Direction::Requests, None, &state) => end,
+        end = forward(from_server, to_client, Direction::Replies, alias, &state) => end,
     }
 }
 
@@ -125,14 +177,20 @@ async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     direction: Direction,
+    alias: Option<Alias>,
     state: &watch::Sender<State>,
 ) -> io::Result<()> {
     let era = state.borrow().era;
     let flow = |state: &State| if state.era == era { state.flows[direction as usize] } else { Flow::Discard };
     let mut changes = state.subscribe();
-    let mut buffer = vec![0; 64 * 1024];
-    while let length @ 1.. = from.read(&mut buffer).await? {
-        let packet = &buffer[..length];
+    let mut buffer = Vec::with_capacity(64 * 1024);
+    while from.read_buf(&mut buffer).await? > 0 {
+        match &alias {
+            Some(alias) if alias.is_split_by(&buffer) => continue,
+            Some(alias) => alias.apply(&mut buffer),
+            None => {}
+        }
+        let packet = &buffer.split_off(0);
         if flow(&state.borrow()).holds(packet) {
             state.send_modify(|state| state.holding = true);
             let _ = changes.wait_for(|state| !flow(state).holds(packet)).await;

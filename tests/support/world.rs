@@ -7,8 +7,9 @@ use cofferdam::{Builder, Cache, Key, Redis, Value};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::database::Database;
+use super::deployment::Kind;
 use super::relay::Relay;
-use super::server::Server;
+use super::servers::Servers;
 
 pub type Rows = Cache<u64, String>;
 pub type Settings = Builder<u64, String>;
@@ -18,18 +19,22 @@ static MACHINE: RwLock<()> = RwLock::const_new(());
 
 pub struct World {
     pub db: Database,
-    server: Option<Server>,
+    servers: Option<Servers>,
     share: Option<RwLockReadGuard<'static, ()>>,
 }
 
 impl World {
     pub async fn without_redis() -> Self {
-        Self { db: Database::default(), server: None, share: Some(MACHINE.read().await) }
+        Self { db: Database::default(), servers: None, share: Some(MACHINE.read().await) }
     }
 
     pub async fn one_server() -> Self {
+        Self::on(Kind::Single).await
+    }
+
+    pub async fn on(kind: Kind) -> Self {
         let mut world = Self::without_redis().await;
-        world.server = Some(Server::start());
+        world.servers = Some(Servers::start(kind));
         world
     }
 
@@ -40,13 +45,13 @@ impl World {
     }
 
     pub fn has_redis(&self) -> bool {
-        self.server.is_some()
+        self.servers.is_some()
     }
 
     /// A builder with its own connections, as another process would have.
     pub async fn builder<K: Key, V: Value>(&self, name: &str) -> Builder<K, V> {
-        match &self.server {
-            Some(server) => Cache::builder(name).redis(&connect(&server.url()).await),
+        match &self.servers {
+            Some(_) => Cache::builder(name).redis(&connect(&self.url()).await),
             None => Cache::builder(name),
         }
     }
@@ -72,7 +77,7 @@ impl World {
     pub async fn fleet(&self, size: usize, adjust: impl Fn(Settings) -> Settings) -> Vec<Rows> {
         let mut fleet = vec![self.cache_with(&adjust).await];
         while fleet.len() < size {
-            fleet.push(match self.server {
+            fleet.push(match self.servers {
                 Some(_) => self.cache_with(&adjust).await,
                 None => fleet[0].clone(),
             });
@@ -101,7 +106,7 @@ impl World {
     }
 
     pub async fn relayed_with(&self, adjust: impl FnOnce(Settings) -> Settings) -> (Rows, Relay) {
-        let relay = Relay::start(self.server().address()).await;
+        let relay = Relay::before(&self.servers().deployment).await;
         let redis = connect(&relay.url()).await;
         let cache = self.cache_with(|settings| adjust(settings.redis(&redis))).await;
         (cache, relay)
@@ -109,7 +114,7 @@ impl World {
 
     /// What a program would connect to.
     pub fn url(&self) -> String {
-        self.server().url()
+        self.servers().deployment.url.clone()
     }
 
     /// A cache that is built without waiting for Redis.
@@ -120,67 +125,74 @@ impl World {
 
     /// Stops every data server, with its sockets open.
     pub fn freeze(&self) {
-        self.server().freeze();
+        self.servers().freeze();
     }
 
     pub fn thaw(&self) {
-        self.server().thaw();
+        self.servers().thaw();
     }
 
     pub fn kill(&mut self) {
-        self.server.iter_mut().for_each(Server::kill);
+        self.servers().kill();
     }
 
     /// Starts every data server again, empty.
     pub fn restart(&mut self) {
-        self.server.iter_mut().for_each(Server::restart);
+        self.servers().restart();
     }
 
     pub fn flush(&self) {
-        self.server().flush();
+        self.servers().flush();
     }
 
     pub fn forget_scripts(&self) {
-        self.server().command(&["SCRIPT", "FLUSH"])
+        self.servers().on_masters::<()>(&["SCRIPT", "FLUSH"]);
     }
 
-    /// Changes a setting of every data server.
+    /// Changes a setting of every master.
     pub fn configure(&self, name: &str, value: &str) {
-        self.server().command(&["CONFIG", "SET", name, value])
+        self.servers().on_masters::<()>(&["CONFIG", "SET", name, value]);
     }
 
     /// Removes the row or lease of this id, as an eviction would.
     pub fn evict(&self, id: u64) {
-        assert!(self.server().command::<bool>(&["DEL", &redis_key(id)]), "nothing is stored for {id}");
+        assert!(self.servers().on_key(&["DEL", &redis_key(id)]), "nothing is stored for {id}");
     }
 
     /// Removes the keys whose name ends in this, such as `log`.
     pub fn evict_named(&self, ending: &str) {
-        let keys: Vec<String> = self.server().command(&["KEYS", &format!("cofferdam:*{ending}")]);
+        let keys =
+            self.servers().on_masters::<Vec<String>>(&["KEYS", &format!("cofferdam:*{ending}")]).concat();
         assert!(!keys.is_empty(), "no key ends in {ending}");
-        keys.iter().for_each(|key| self.server().command(&["DEL", key]));
+        for key in keys {
+            self.servers().on_key(&["DEL", &key]);
+        }
     }
 
-    /// How often the data servers have run this command, also from scripts.
+    /// How often the masters have run this command, also from scripts.
     pub fn calls(&self, command: &str) -> u64 {
         self.statistic("commandstats", &format!("cmdstat_{command}:calls="))
     }
 
-    /// The connections to the data servers, apart from the one that asks.
+    /// The connections to the masters, apart from those that ask.
     pub fn connections(&self) -> u64 {
-        self.statistic("clients", "connected_clients:") - 1
+        self.statistic("clients", "connected_clients:") - self.servers().masters().len() as u64
     }
 
     fn statistic(&self, section: &str, prefix: &str) -> u64 {
-        let info: String = self.server().command(&["INFO", section]);
-        let figure = info.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next());
-        figure.map_or(0, |figure| figure.parse().unwrap())
+        let infos = self.servers().on_masters::<String>(&["INFO", section]).concat();
+        let figures = infos.lines().filter_map(|line| line.strip_prefix(prefix)?.split(',').next());
+        figures.map(|figure| figure.parse::<u64>().unwrap()).sum()
     }
 
     /// The time left to each row and lease in Redis. Fails if one would never expire.
     pub fn lifetimes(&self) -> HashMap<String, Duration> {
-        let keys: Vec<String> = self.server().command(&["KEYS", "cofferdam:*:{}*"]);
-        let mut connection = self.server().connection();
+        self.servers().masters().flat_map(|master| self.lifetimes_on(master)).collect()
+    }
+
+    fn lifetimes_on(&self, master: u16) -> Vec<(String, Duration)> {
+        let mut connection = self.servers().connect(master).unwrap();
+        let keys: Vec<String> = redis::cmd("KEYS").arg("cofferdam:*:{}*").query(&mut connection).unwrap();
         let lifetime = |key: String| match redis::cmd("PTTL").arg(&key).query(&mut connection) {
             Ok(-2) => None,
             Ok(-1) => panic!("{key} never expires"),
@@ -191,21 +203,20 @@ impl World {
 
     /// Whether Redis has a row or a lease for this id.
     pub fn stores(&self, id: u64) -> bool {
-        self.server().command(&["EXISTS", &redis_key(id)])
+        self.servers().on_key(&["EXISTS", &redis_key(id)])
     }
 
     pub fn overwrite(&self, id: u64, text: &str) {
-        self.server().command(&["SET", &redis_key(id), text])
+        assert!(self.servers().on_key(&["SET", &redis_key(id), text]));
     }
 
     /// Whether Redis has let any key run out, as a lease does that nobody gave back.
     pub fn let_a_key_expire(&self) -> bool {
-        let stats: String = self.server().command(&["INFO", "stats"]);
-        !stats.lines().any(|line| line == "expired_keys:0")
+        self.statistic("stats", "expired_keys:") > 0
     }
 
-    fn server(&self) -> &Server {
-        self.server.as_ref().expect("this test needs Redis")
+    pub fn servers(&self) -> &Servers {
+        self.servers.as_ref().expect("this test needs Redis")
     }
 }
 
