@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::select_all;
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, Value, aio::MultiplexedConnection};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -22,6 +23,7 @@ use tokio_util::{
 use super::{RedisError, RedisResult, tls::Tls, url::Address};
 
 const DIAL: Duration = Duration::from_secs(2);
+const REDIAL: Duration = Duration::from_millis(250);
 const TICK: Duration = Duration::from_millis(100);
 /// A server that owes a reply and sends no byte for this many ticks is given up.
 ///
@@ -53,7 +55,7 @@ pub(super) enum Ending {
 impl Connection {
     pub async fn open(address: &Address, tls: Option<&Tls>) -> RedisResult<Self> {
         let dial = async {
-            let socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
+            let socket = connect(address).await?;
             socket.set_nodelay(true)?;
             Ok(match tls {
                 Some(tls) => Self::drive(tls.secure(&address.host, socket).await?, address).await,
@@ -141,6 +143,18 @@ impl Connection {
         self.pulse.closed.cancelled().await;
         (self.pulse.ending(), self.pulse.error())
     }
+}
+
+/// An address that is moving between hosts loses packets, and TCP waits a second to send its first again.
+/// So more attempts start during that second, and the first to end decides.
+async fn connect(address: &Address) -> io::Result<TcpStream> {
+    let attempt = async |earlier: u32| {
+        if earlier > 0 {
+            tokio::time::sleep(REDIAL * earlier).await;
+        }
+        TcpStream::connect((address.host.as_str(), address.port)).await
+    };
+    select_all([0, 1, 2, 3].map(|earlier| Box::pin(attempt(earlier)))).await.0
 }
 
 impl Pulse {
