@@ -48,6 +48,12 @@ impl World {
         self.servers.is_some()
     }
 
+    /// Into how many parts a batch may be split. Cluster shards don't wait for each other.
+    pub fn lanes(&self) -> usize {
+        let cluster = self.servers.as_ref().filter(|servers| servers.deployment.kind == Kind::Cluster);
+        cluster.map_or(1, |servers| servers.masters().len())
+    }
+
     /// A builder with its own connections, as another process would have.
     pub async fn builder<K: Key, V: Value>(&self, name: &str) -> Builder<K, V> {
         match &self.servers {
