@@ -89,10 +89,10 @@ async fn cancelled_callers_leave_no_lease(world: World) {
 }
 
 async fn a_lease_granted_too_late_is_given_back(world: World) {
-    world.db.fill([1, 2]);
+    world.db.fill([1]);
     let (a, relay) = world.relayed().await;
-    // Redis must know the scripts, or the late request would do nothing.
-    read(&a, 2).await;
+    // Every shard must know the scripts, or the late request would do nothing.
+    count(&a, 20..60).await;
     relay.set(Direction::Requests, Flow::HoldAt(&["EVAL", "rows:{}1"]));
     assert_eq!(read(&a, 1).await, row(1));
     assert!(relay.is_holding());
