@@ -14,6 +14,8 @@ pub struct Health {
     pub redis: RedisState,
     /// Why it is cut off.
     pub redis_error: Option<RedisError>,
+    /// The Redis masters that it has no connection to. In a Cluster, each costs only its own keys.
+    pub masters_away: usize,
     /// The time since it last saw the end of the change log. Under half a second when all is well.
     pub log_lag: Duration,
     /// Times that part of the change log was lost, so that L1 was dropped.
@@ -71,6 +73,7 @@ impl Health {
     pub fn is_healthy(&self) -> bool {
         self.redis != RedisState::CutOff
             && matches!(self.gate, GateState::Unused | GateState::Trusted)
+            && self.masters_away == 0
             && !self.overloaded
     }
 
@@ -87,6 +90,7 @@ impl Health {
             },
             log_lag: progress.as_ref().map_or(Duration::ZERO, |progress| progress.caught_up.elapsed()),
             redis_error: progress.and_then(|progress| progress.trouble),
+            masters_away: core.fleet.as_ref().map_or(0, |fleet| fleet.redis.masters_away()),
             log_gaps: core.counters.snapshot().log_gaps,
             pending_invalidations: core.fleet.as_ref().map_or(0, |fleet| fleet.outbox.len()),
             gate: match (&core.gate, &built) {

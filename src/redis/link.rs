@@ -51,6 +51,10 @@ impl Link {
         Self { address, state, _task: AbortOnDropHandle::new(task) }
     }
 
+    pub fn is_up(&self) -> bool {
+        matches!(&*self.state.borrow(), Some(Ok(connection)) if !connection.is_closed())
+    }
+
     /// Fails at once while the server is known to be away.
     pub async fn connection(&self) -> RedisResult<Connection> {
         let settled = |state: &Option<RedisResult<Connection>>| match state {

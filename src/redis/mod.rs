@@ -101,6 +101,10 @@ impl Redis {
         self.0.routes.incidents.count()
     }
 
+    pub(crate) fn masters_away(&self) -> usize {
+        self.0.routes.masters_away()
+    }
+
     /// Whether a failover can happen with no sign to its clients.
     pub(crate) fn hides_failovers(&self) -> bool {
         self.kind() == Kind::Proxy

@@ -69,6 +69,11 @@ impl Routes {
         self.table.borrow().as_ref()?.as_ref().ok()?.shard_of(slot)
     }
 
+    pub fn masters_away(&self) -> usize {
+        let table = self.table.borrow();
+        table.iter().flatten().flat_map(|table| &table.links).filter(|link| !link.is_up()).count()
+    }
+
     pub fn link_to(&self, address: &Address) -> Arc<Link> {
         let mut links = self.links.lock();
         links.iter().find(|link| link.address == *address).cloned().unwrap_or_else(|| {

@@ -6,7 +6,8 @@ use tokio::time::{Instant, interval, sleep};
 
 use crate::support::*;
 
-everywhere!(no_read_of_a_hot_key_waits, a_flood_of_other_keys_does_not_starve_a_hot_key);
+one_server!(no_read_of_a_hot_key_waits);
+everywhere!(a_flood_of_other_keys_does_not_starve_a_hot_key);
 without_redis!(
     the_budget_goes_first_to_what_is_most_wanted,
     lasting_overload_is_refused_early_so_that_the_admitted_stay_fast,

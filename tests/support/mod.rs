@@ -114,7 +114,9 @@ pub async fn until_connected(cache: &Rows) {
 /// Whether it follows the log, and has delivered its invalidations.
 pub fn is_connected(cache: &Rows) -> bool {
     let health = cache.health();
-    health.redis == RedisState::Connected && health.redis_error.is_none() && health.pending_invalidations == 0
+    health.redis == RedisState::Connected
+        && health.redis_error.is_none()
+        && (health.masters_away, health.pending_invalidations) == (0, 0)
 }
 
 pub type Answer = Result<Option<String>, Error>;
