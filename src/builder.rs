@@ -1,7 +1,7 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use crate::{
-    BoxError, Budget, BudgetBuilder, Cache, Key, KnownKeys, Redis, Value,
+    BoxError, Budget, BudgetBuilder, Cache, Key, KnownKeys, Locks, Redis, Value,
     error::{Result, require},
     flight::Flights,
     gate::{Gate, KeySource, Sizing},
@@ -38,6 +38,7 @@ pub struct Builder<K, V> {
     sizing: Sizing,
     rebuild_every: Duration,
     version: u32,
+    locks: Option<Locks>,
 }
 
 impl<K: Key, V: Value> Builder<K, V> {
@@ -62,6 +63,7 @@ impl<K: Key, V: Value> Builder<K, V> {
             sizing: Sizing { expected_keys: 0, rate: 0.001, max_bytes: 256 << 20 },
             rebuild_every: Duration::from_secs(3600),
             version: 0,
+            locks: None,
         }
     }
 
@@ -239,6 +241,14 @@ impl<K: Key, V: Value> Builder<K, V> {
         self
     }
 
+    /// Makes each load also hold a lock on its key, so that loads of one key never overlap, even in a
+    /// failover or an outage of Redis. A load whose lock is lost is dropped, and while the locks'
+    /// own servers are away, nothing is loaded.
+    pub fn locks(mut self, locks: &Locks) -> Self {
+        self.locks = Some(locks.clone());
+        self
+    }
+
     /// Starts the cache. It does not wait for the gate, and does not fail if Redis is down.
     ///
     /// # Errors
@@ -257,6 +267,7 @@ impl<K: Key, V: Value> Builder<K, V> {
             flights: Flights::new(),
             fleet: self.redis.map(|redis| Fleet::new(redis, &names, self.version, ttl + self.stale_for)),
             budget: self.budget.map_or_else(|| self.own_budget.build(), Ok)?,
+            locks: self.locks,
             batches: Batches::new(if self.batch_loader.is_some() { self.max_batch } else { 1 }),
             loader: self.loader.or(self.batch_loader),
             lifetimes: Lifetimes {

@@ -21,7 +21,7 @@ pub enum Error {
     },
     /// The call outlasted its `timeout`, or the load its `load_timeout`.
     Timeout,
-    /// Redis can't be reached, or refused a command. Reads never return this: they go on without it.
+    /// Redis can't be reached, or refused a command. Reads go on without it, unless it holds their `locks`.
     Redis(RedisError),
     /// A setting has a value that can't work.
     Setting {
@@ -36,6 +36,12 @@ pub enum Error {
     NoLoader,
     /// A loader asked for the key that it is loading.
     Cycle,
+    /// Another process or task held the lock for as long as the wait lasted.
+    Held,
+    /// The lock was lost while it was held, so another may have had it meanwhile.
+    LockLost,
+    /// ZooKeeper can't be reached, or refused a request.
+    ZooKeeper(String),
     /// The cache was closed, or its runtime shut down.
     Closed,
 }
@@ -70,6 +76,9 @@ impl fmt::Display for Error {
                 f.write_str("the cache has no loader: build it with `loader`, or call `get_with`")
             }
             Self::Cycle => f.write_str("a loader asked the cache for the key that it is loading"),
+            Self::Held => f.write_str("another holds the lock"),
+            Self::LockLost => f.write_str("the lock was lost while it was held"),
+            Self::ZooKeeper(problem) => write!(f, "ZooKeeper can't be used: {problem}"),
             Self::Closed => f.write_str("the cache is closed"),
         }
     }

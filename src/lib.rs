@@ -11,6 +11,7 @@ mod l1;
 mod l2;
 mod lease;
 mod loader;
+mod lock;
 mod log;
 
 // What strings them together.
@@ -46,6 +47,7 @@ pub use self::{
     gate::KnownKeys,
     health::{GateState, Health, RedisState},
     key::{Key, MAX_KEY_BYTES, Value},
+    lock::{LockGuard, Locks},
     lookup::{Lookup, Source},
     redis::{Redis, RedisError},
     stats::Stats,

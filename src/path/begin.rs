@@ -165,7 +165,16 @@ impl<K: Key, V: Value> Core<K, V> {
         let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
         let flight = flights.start(self.l1.hash::<K>(&key), key, plan).ok_or(full)?;
         let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
-        Ok(Job { core: self.clone(), flight, purpose, span, redis_key, seen: Vec::new(), lease: None })
+        Ok(Job {
+            core: self.clone(),
+            flight,
+            purpose,
+            span,
+            redis_key,
+            seen: Vec::new(),
+            lease: None,
+            lock: None,
+        })
     }
 
     /// `None` if the entry should be left alone.

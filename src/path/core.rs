@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{Answer, Batches, Filling, Job, Plan};
 use crate::{
-    Budget, Key, Redis, Value,
+    Budget, Key, Locks, Redis, Value,
     batcher::Batcher,
     budget::Limiter,
     error::Result,
@@ -35,6 +35,7 @@ pub(crate) struct Core<K, V> {
     /// Without Redis, the shared stages are absent.
     pub fleet: Option<Fleet<K, V>>,
     pub budget: Budget,
+    pub locks: Option<Locks>,
     pub batches: Batches<K, V>,
     pub loader: Option<Loader<K, V>>,
     pub lifetimes: Lifetimes<V>,

@@ -13,7 +13,7 @@ use tracing::Span;
 
 use super::{Core, Fleet};
 use crate::{
-    Key, Source, Value, batcher,
+    Key, LockGuard, Source, Value, batcher,
     budget::{Demand, Permit},
     error::{Error, Result},
     flight,
@@ -76,6 +76,8 @@ pub(crate) struct Job<K, V> {
     /// The fingerprint of the row that it found there and could not use.
     pub seen: Vec<u8>,
     pub lease: Option<Lease>,
+    /// With `locks`, the one that it had to wait for.
+    pub lock: Option<Box<LockGuard>>,
 }
 
 impl<K: Key, V: Value> Job<K, V> {

@@ -12,6 +12,7 @@ mod begin;
 mod changes;
 mod core;
 mod job;
+mod locking;
 mod steps;
 
 use std::sync::Arc;
@@ -115,8 +116,8 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
     let (permit, jobs) = batch.admit(&core.budget).await;
     let (jobs, loaded) = match permit {
         Ok(permit) => {
-            let jobs = claim(&core, jobs).await;
-            let loaded = steps::call_loader(&core, &jobs, permit).await;
+            let (jobs, guards) = locking::lock(&core, claim(&core, jobs).await).await;
+            let loaded = locking::holding(guards, steps::call_loader(&core, &jobs, permit)).await;
             (jobs, loaded)
         }
         Err(refusal) => (jobs, Err(refusal)),

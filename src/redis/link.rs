@@ -77,11 +77,12 @@ async fn maintain(
     let (mut pause, mut was_connected) = (FIRST_PAUSE, false);
     let mut attempt = establish(&address, &access).await;
     loop {
+        // Before the connection is used, so that no reply on it passes for one from before.
+        if attempt.is_ok() && std::mem::replace(&mut was_connected, true) {
+            incidents.note();
+        }
         state.send_replace(Some(attempt.clone()));
         if let Ok(connection) = attempt {
-            if std::mem::replace(&mut was_connected, true) {
-                incidents.note();
-            }
             let since = Instant::now();
             let (ending, error) = connection.closed().await;
             tracing::debug!(%error, "reconnecting");

@@ -56,6 +56,7 @@ pub struct Redis(Arc<Shared>);
 
 struct Shared {
     addresses: Vec<Address>,
+    is_plain: bool,
     routes: Arc<Routes>,
     wariness: proxy::Wariness,
     _following: AbortOnDropHandle<()>,
@@ -77,6 +78,7 @@ impl Redis {
         let Target { addresses, access, sentinels } = url::parse(url.as_ref())?;
         let in_runtime = tokio::runtime::Handle::try_current().is_ok();
         require(in_runtime, "connect_lazy", "call it inside a tokio runtime")?;
+        let is_plain = access.kind == Kind::Server && sentinels.is_none();
         let publisher = Publisher::new(access);
         let (routes, listed) = (publisher.routes.clone(), addresses.clone());
         let following = match sentinels {
@@ -87,7 +89,7 @@ impl Redis {
             None => tokio::spawn(async move { publisher.publish(Ok(routes::whole(listed[0].clone()))) }),
         };
         let _following = AbortOnDropHandle::new(following);
-        Ok(Self(Arc::new(Shared { addresses, routes, wariness: Default::default(), _following })))
+        Ok(Self(Arc::new(Shared { addresses, is_plain, routes, wariness: Default::default(), _following })))
     }
 
     /// A small number that is the same for keys on one server.
@@ -108,6 +110,11 @@ impl Redis {
     /// Whether a failover can happen with no sign to its clients.
     pub(crate) fn hides_failovers(&self) -> bool {
         self.kind() == Kind::Proxy
+    }
+
+    /// `None` unless it is one plain server.
+    pub(crate) fn sole_address(&self) -> Option<String> {
+        self.0.is_plain.then(|| self.0.addresses[0].to_string())
     }
 
     fn kind(&self) -> Kind {

@@ -1,0 +1,91 @@
+//! Locks on a majority of Redis servers. One deployment is a majority of one.
+
+mod member;
+mod request;
+mod vote;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use self::{member::Member, request::Request};
+use super::backend::{Acquired, Backend, OnHeld};
+use crate::{
+    Redis,
+    clock::RedisClock,
+    error::{Result, require},
+};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const SAME_SERVER: &str = "two of its servers are the same one; give independent servers";
+
+pub(super) struct Quorum {
+    members: Vec<Member>,
+    lease: Duration,
+    /// The servers' time, as last heard.
+    clock: Mutex<Option<RedisClock>>,
+}
+
+impl Quorum {
+    pub fn of_one(redis: Redis, lease: Duration) -> Arc<Self> {
+        Self::new([redis], lease)
+    }
+
+    pub fn of_many(servers: Vec<Redis>, lease: Duration) -> Result<Arc<Self>> {
+        let addresses = servers.iter().map(Redis::sole_address).collect::<Option<Vec<_>>>();
+        require(
+            addresses.is_some(),
+            "redlock",
+            "each of its servers must be a plain `redis://` one, which can't fail over",
+        )?;
+        require(are_distinct(addresses.into_iter().flatten()), "redlock", SAME_SERVER)?;
+        require(
+            servers.len() >= 3,
+            "redlock",
+            "it needs at least three servers; for one, use `Locks::redis`",
+        )?;
+        Ok(Self::new(servers, lease))
+    }
+
+    fn new(servers: impl IntoIterator<Item = Redis>, lease: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            members: servers.into_iter().map(Member::new).collect(),
+            lease,
+            clock: Mutex::new(None),
+        })
+    }
+
+    fn is_redlock(&self) -> bool {
+        self.members.len() > 1
+    }
+
+    /// One server can go by two names, which shows only once it has been asked who it is.
+    fn require_independent(&self) -> Result<()> {
+        require(are_distinct(self.members.iter().filter_map(Member::id)), "redlock", SAME_SERVER)
+    }
+}
+
+impl Backend for Quorum {
+    fn acquire<'a>(self: Arc<Self>, name: &'a str, on_held: OnHeld<'a>) -> BoxFuture<'a, Acquired> {
+        Box::pin(async move {
+            let (mut request, began) = (Request::new(self, name), Instant::now());
+            while !request.try_acquire().await? {
+                let Some(on_held) = on_held else { return Ok(None) };
+                on_held();
+                tokio::time::sleep((began.elapsed() / 16).min(LONGEST_PAUSE).mul_f64(fastrand::f64())).await;
+            }
+            Ok(Some(Box::new(request) as _))
+        })
+    }
+
+    fn with_lease(&self, lease: Duration) -> Arc<dyn Backend> {
+        Self::new(self.members.iter().map(|member| member.redis.clone()), lease)
+    }
+}
+
+fn are_distinct(mut names: impl Iterator<Item = String>) -> bool {
+    let mut seen = HashSet::new();
+    names.all(|name| seen.insert(name))
+}

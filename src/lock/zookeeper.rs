@@ -1,0 +1,215 @@
+//! Locks in ZooKeeper: each contender makes an ephemeral sequential node, and watches the one before it.
+//!
+//! A node is `/cofferdam-locks/<name, percent-encoded>/v1-<contender>-<sequence>`.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::sync::Mutex;
+use zookeeper_client::{self as zk, Acls, Client, CreateMode, SessionState, StateWatcher};
+
+use super::backend::{Acquired, Backend, Grant, OnHeld, in_background};
+use crate::error::{Error, Result};
+
+const ROOT: &str = "/cofferdam-locks";
+const RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Ensemble {
+    servers: String,
+    lease: Duration,
+    session: Mutex<Option<Client>>,
+}
+
+impl Ensemble {
+    pub async fn connect(servers: &str, lease: Duration) -> Result<Arc<Self>> {
+        let ensemble = Self::new(servers, lease);
+        ensemble.session().await?;
+        Ok(ensemble)
+    }
+
+    fn new(servers: &str, lease: Duration) -> Arc<Self> {
+        Arc::new(Self { servers: servers.into(), lease, session: Mutex::new(None) })
+    }
+
+    /// An expired session is final, so a new one takes its place.
+    async fn session(&self) -> Result<Client> {
+        let current = async {
+            let mut session = self.session.lock().await;
+            if let Some(client) = session.as_ref().filter(|client| !client.state().is_terminated()) {
+                return Ok(client.clone());
+            }
+            let client = Client::connector().with_session_timeout(self.lease).connect(&self.servers).await?;
+            Ok(session.insert(client).clone())
+        };
+        let patience = self.lease.max(super::LEASE);
+        tokio::time::timeout(patience, current).await.unwrap_or(Err(zk::Error::Timeout)).map_err(failure)
+    }
+}
+
+impl Backend for Ensemble {
+    fn acquire<'a>(self: Arc<Self>, name: &'a str, on_held: OnHeld<'a>) -> BoxFuture<'a, Acquired> {
+        Box::pin(async move {
+            let client = self.session().await?;
+            let parent = format!("{ROOT}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+            let mut state = client.state_watcher();
+            let queue = Queue { client, parent, prefix: format!("v1-{:016x}-", crate::random_id()) };
+            if state.state() != SessionState::SyncConnected {
+                return Err(failure(zk::Error::ConnectionLoss));
+            }
+            let mut node =
+                Node { queue, state: state.clone(), name: String::new(), token: 0, owes_removal: true };
+            let is_first = tokio::select! {
+                biased;
+                _ = state.changed() => Err(zk::Error::ConnectionLoss),
+                is_first = node.contend(on_held) => is_first,
+            };
+            Ok(is_first.map_err(failure)?.then(|| Box::new(node) as _))
+        })
+    }
+
+    fn with_lease(&self, lease: Duration) -> Arc<dyn Backend> {
+        Self::new(&self.servers, lease)
+    }
+}
+
+/// The nodes of one lock, as one contender sees them.
+#[derive(Clone)]
+struct Queue {
+    client: Client,
+    parent: String,
+    /// Finds the contender's node even if the reply to its creation was lost.
+    prefix: String,
+}
+
+struct Node {
+    queue: Queue,
+    state: StateWatcher,
+    name: String,
+    token: u64,
+    owes_removal: bool,
+}
+
+impl Node {
+    async fn contend(&mut self, on_held: OnHeld<'_>) -> Result<bool, zk::Error> {
+        (self.name, self.token) = self.queue.enter().await?;
+        while let Some(ahead) = self.queue.ahead_of(&self.name).await? {
+            let Some(on_held) = on_held else { return Ok(false) };
+            on_held();
+            self.queue.await_change(&ahead).await?;
+        }
+        Ok(true)
+    }
+}
+
+impl Queue {
+    /// The new node's name, and its token. Sequence numbers restart with the parent; transaction ids don't.
+    async fn enter(&self) -> Result<(String, u64), zk::Error> {
+        let options = |mode: CreateMode| mode.with_acls(Acls::anyone_all());
+        let (container, ephemeral) =
+            (options(CreateMode::Container), options(CreateMode::EphemeralSequential));
+        let path = self.path(&self.prefix);
+        loop {
+            match tokio::join!(
+                self.client.create(&self.parent, &[], &container),
+                self.client.create(&path, &[], &ephemeral)
+            ) {
+                (_, Ok((stat, sequence))) => {
+                    return Ok((format!("{}{sequence}", self.prefix), stat.czxid as u64));
+                }
+                (Err(zk::Error::NoNode), _) => {
+                    self.client.mkdir(ROOT, &options(CreateMode::Persistent)).await?
+                }
+                // The last contender removed the parent in between.
+                (Ok(_) | Err(zk::Error::NodeExists), Err(zk::Error::NoNode)) => {}
+                (Err(error), Err(zk::Error::NoNode)) | (_, Err(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn ahead_of(&self, name: &str) -> Result<Option<String>, zk::Error> {
+        let mut nodes = self.client.list_children(&self.parent).await?;
+        nodes.sort_by(|a, b| a.rsplit('-').next().cmp(&b.rsplit('-').next()));
+        nodes.truncate(nodes.iter().position(|node| node == name).ok_or(zk::Error::NoNode)?);
+        Ok(nodes.pop())
+    }
+
+    /// Returns at once if the node is gone, and then leaves no watch behind.
+    async fn await_change(&self, name: &str) -> Result<(), zk::Error> {
+        match self.client.get_and_watch_data(&self.path(name)).await {
+            Ok((_, _, watcher)) => _ = watcher.changed().await,
+            Err(zk::Error::NoNode) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// The parent goes too, unless others are waiting in it.
+    async fn remove(&self, name: &str) -> Result<(), zk::Error> {
+        tokio::join!(self.client.delete(&self.path(name), None), self.client.delete(&self.parent, None)).0
+    }
+
+    async fn withdraw(&self) -> Result<(), zk::Error> {
+        self.client.sync(&self.parent).await?;
+        let nodes = self.client.list_children(&self.parent).await?;
+        self.remove(nodes.iter().find(|node| node.starts_with(&self.prefix)).unwrap_or(&self.prefix)).await
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.parent)
+    }
+}
+
+impl Grant for Node {
+    fn token(&self) -> u64 {
+        self.token
+    }
+
+    /// A disconnection is the last sign that is sure to come before the session expires.
+    fn keep(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            let deleted = async {
+                // A lock that is held briefly is spared the watch.
+                tokio::time::sleep(RETRY).await;
+                self.queue.await_change(&self.name).await
+            };
+            tokio::select! {
+                _ = self.state.changed() => {}
+                _ = deleted => {}
+            }
+        })
+    }
+
+    fn release(mut self: Box<Self>) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let removed = self.queue.remove(&self.name).await;
+            self.owes_removal = removed.is_err();
+            removed.map_err(|error| if error == zk::Error::NoNode { Error::LockLost } else { failure(error) })
+        })
+    }
+}
+
+impl Drop for Node {
+    /// A node that is left behind blocks the lock for as long as the session lives.
+    fn drop(&mut self) {
+        if self.owes_removal {
+            let queue = self.queue.clone();
+            in_background(async move {
+                while !matches!(queue.withdraw().await, Ok(()) | Err(zk::Error::NoNode | zk::Error::NoAuth))
+                    && !queue.client.state().is_terminated()
+                {
+                    tokio::time::sleep(RETRY).await;
+                }
+            });
+        }
+    }
+}
+
+fn failure(error: zk::Error) -> Error {
+    match error {
+        zk::Error::BadArguments(_) => {
+            Error::setting("zookeeper", "write the ensemble as `host:port,host:port[/chroot]`")
+        }
+        error => Error::ZooKeeper(error.to_string()),
+    }
+}
