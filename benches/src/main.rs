@@ -6,14 +6,14 @@ mod database;
 #[allow(dead_code)]
 #[path = "../../tests/support/deployment.rs"]
 mod deployment;
+mod locks;
 mod propagation;
 mod works;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use compare::compare;
-use contenders::Field;
+use contenders::{Field, compare_caches};
 use deployment::{Deployment, Kind};
 use works::{L1Hit, L2Hit, Stampede};
 
@@ -31,6 +31,7 @@ enum Name {
     Deployments,
     Stampede,
     Propagation,
+    Locks,
 }
 
 #[tokio::main]
@@ -44,18 +45,19 @@ async fn main() -> Result<()> {
         let redis = &server.url;
         match name {
             Name::L1 => {
-                compare(L1Hit::<u64>::new(), Field::LayeredAndMoka, redis).await?;
-                compare(L1Hit::<String>::new(), Field::LayeredAndMoka, redis).await?;
+                compare_caches(L1Hit::<u64>::new(), Field::LayeredAndMoka, redis).await?;
+                compare_caches(L1Hit::<String>::new(), Field::LayeredAndMoka, redis).await?;
             }
-            Name::L2 => compare(L2Hit, Field::Layered, redis).await?,
+            Name::L2 => compare_caches(L2Hit, Field::Layered, redis).await?,
             Name::Deployments => {
                 for kind in Kind::ALL {
                     print!("\n{kind:?}");
-                    compare(L2Hit, Field::PlainGet, &Deployment::start(kind).url).await?;
+                    compare_caches(L2Hit, Field::PlainGet, &Deployment::start(kind).url).await?;
                 }
             }
-            Name::Stampede => compare(Stampede, Field::Layered, redis).await?,
+            Name::Stampede => compare_caches(Stampede, Field::Layered, redis).await?,
             Name::Propagation => propagation::run(redis).await?,
+            Name::Locks => locks::run(redis).await?,
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The caches that are compared. To add one, give it a file and a line in [`enter`].
+//! The caches that are compared. To add one, give it a file and a line in [`compare_caches`].
 
 mod cofferdam;
 mod hand_written;
@@ -13,8 +13,9 @@ use redis::{
 };
 
 use crate::{
+    compare::compare,
     database::{Database, Key, Row},
-    works::{Trial, Work},
+    works::Work,
 };
 
 /// These two are cofferdam's defaults, which the others are given.
@@ -50,12 +51,8 @@ pub enum Field {
     PlainGet,
 }
 
-/// Prepares `work` on cofferdam, and on each contender in the `field`.
-pub async fn enter<W: Work>(
-    work: &W,
-    field: Field,
-    redis: &str,
-) -> Result<Vec<(&'static str, Trial<W::Case>)>> {
+/// Runs `work` on cofferdam, and on each contender in the `field`.
+pub async fn compare_caches<W: Work>(work: W, field: Field, redis: &str) -> Result<()> {
     use self::{cofferdam::Cofferdam, hand_written::HandWritten, moka::Moka, plain_get::PlainGet};
 
     let mut entrants = vec![("cofferdam", work.prepare::<Cofferdam<_>>(redis).await?)];
@@ -67,7 +64,7 @@ pub async fn enter<W: Work>(
     if field == Field::LayeredAndMoka {
         entrants.push(("moka", work.prepare::<Moka<_>>(redis).await?));
     }
-    Ok(entrants)
+    compare(&work.title(), W::FIGURES, &work.cases(), &entrants).await
 }
 
 /// A connection of the redis crate at its fastest, which a proxy accepts too.
@@ -79,6 +76,6 @@ async fn connect(url: &str) -> Result<MultiplexedConnection> {
     Ok(client.get_multiplexed_async_connection_with_config(&patient).await?)
 }
 
-fn without_delay() -> TcpSettings {
+pub fn without_delay() -> TcpSettings {
     TcpSettings::default().set_nodelay(true)
 }

@@ -12,7 +12,7 @@ use rand::{SeedableRng, rngs::SmallRng};
 use rand_distr::{Distribution, Zipf};
 use tokio::runtime::Handle;
 
-use super::{Trial, Work, read_each, trial};
+use super::{Figure, Trial, Work, read_each, trial};
 use crate::{
     contenders::{Contender, Setup},
     database::{Database, Key},
@@ -49,7 +49,7 @@ impl<K: Key> Work for L1Hit<K> {
     type Key = K;
     type Case = (Traffic, usize);
 
-    const FIGURES: &[(&str, usize)] = &[("ns", 0), ("allocations", 2)];
+    const FIGURES: &[Figure] = &[("ns", 0), ("allocations", 2)];
 
     fn title(&self) -> String {
         format!("One L1 hit on each thread, {KEYS} {} keys", K::KIND)

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Trial, Work, read_each, trial};
+use super::{Figure, Trial, Work, read_each, trial};
 use crate::{
     contenders::{Contender, Setup},
     database::Database,
@@ -20,7 +20,7 @@ impl Work for L2Hit {
     type Key = u64;
     type Case = u64;
 
-    const FIGURES: &[(&str, usize)] = &[("thousands a second", 1)];
+    const FIGURES: &[Figure] = &[("thousands a second", 1)];
 
     fn title(&self) -> String {
         "L2 hits, each of which fills L1".into()

@@ -4,38 +4,30 @@ mod l1_hit;
 mod l2_hit;
 mod stampede;
 
-use std::{hint::black_box, pin::Pin, rc::Rc, sync::Arc};
+use std::{hint::black_box, sync::Arc};
 
 use anyhow::Result;
 use tokio::task::JoinSet;
 
 pub use self::{l1_hit::L1Hit, l2_hit::L2Hit, stampede::Stampede};
-use crate::{contenders::Contender, database::Key};
+use crate::{
+    compare::{Figure, Trial, trial},
+    contenders::Contender,
+    database::Key,
+};
 
 pub trait Work {
     type Key: Key;
     /// What differs between the rows of the table.
     type Case: Copy;
 
-    /// The unit and the decimals of each figure that a round gives.
-    const FIGURES: &[(&str, usize)];
+    const FIGURES: &[Figure];
 
     fn title(&self) -> String;
 
     fn cases(&self) -> Vec<(String, Self::Case)>;
 
     async fn prepare<C: Contender<Self::Key>>(&self, redis: &str) -> Result<Trial<Self::Case>>;
-}
-
-/// Runs one round on one contender. Only the round is boxed: the reads in it are static calls.
-pub type Trial<Case> = Box<dyn Fn(Case) -> Pin<Box<dyn Future<Output = Result<Vec<f64>>>>>>;
-
-fn trial<Case: 'static>(round: impl AsyncFn(Case) -> Result<Vec<f64>> + 'static) -> Trial<Case> {
-    let round = Rc::new(round);
-    Box::new(move |case| {
-        let round = round.clone();
-        Box::pin(async move { round(case).await })
-    })
 }
 
 /// Reads each of the first `keys` keys once, shared out among `tasks` tasks.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-use super::{Trial, Work, trial};
+use super::{Figure, Trial, Work, trial};
 use crate::{
     contenders::{Contender, Setup},
     database::Database,
@@ -24,7 +24,7 @@ impl Work for Stampede {
     type Key = u64;
     type Case = usize;
 
-    const FIGURES: &[(&str, usize)] = &[("loads", 0), ("p99 ms", 1)];
+    const FIGURES: &[Figure] = &[("loads", 0), ("p99 ms", 1)];
 
     fn title(&self) -> String {
         format!("One cold key, {INSTANCES} instances, a loader of {LOAD:?}")
