@@ -4,6 +4,7 @@ mod backend;
 mod guard;
 mod line;
 mod redis;
+mod renewal;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 

@@ -6,10 +6,13 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::sync::Mutex;
-use zookeeper_client::{self as zk, Acls, Client, CreateMode, SessionState, StateWatcher};
+use tokio::{sync::Mutex, time::Instant};
+use zookeeper_client::{self as zk, Acls, Client, CreateMode, SessionState};
 
-use super::backend::{Acquired, Backend, Grant, OnHeld, in_background};
+use super::{
+    backend::{Acquired, Backend, Grant, OnHeld, in_background},
+    renewal,
+};
 use crate::error::{Error, Result};
 
 const ROOT: &str = "/cofferdam-locks";
@@ -57,8 +60,7 @@ impl Backend for Ensemble {
             if state.state() != SessionState::SyncConnected {
                 return Err(failure(zk::Error::ConnectionLoss));
             }
-            let mut node =
-                Node { queue, state: state.clone(), name: String::new(), token: 0, owes_removal: true };
+            let mut node = Node { queue, name: String::new(), token: 0, owes_removal: true };
             let is_first = tokio::select! {
                 biased;
                 _ = state.changed() => Err(zk::Error::ConnectionLoss),
@@ -84,7 +86,6 @@ struct Queue {
 
 struct Node {
     queue: Queue,
-    state: StateWatcher,
     name: String,
     token: u64,
     owes_removal: bool,
@@ -94,7 +95,11 @@ impl Node {
     async fn contend(&mut self, on_held: OnHeld<'_>) -> Result<bool, zk::Error> {
         (self.name, self.token) = self.queue.enter().await?;
         while let Some(ahead) = self.queue.ahead_of(&self.name).await? {
-            let Some(on_held) = on_held else { return Ok(false) };
+            let Some(on_held) = on_held else {
+                // Removed later, it would stand in the way of the next try.
+                self.owes_removal = self.queue.remove(&self.name).await.is_err();
+                return Ok(false);
+            };
             on_held();
             self.queue.await_change(&ahead).await?;
         }
@@ -117,13 +122,19 @@ impl Queue {
                 (_, Ok((stat, sequence))) => {
                     return Ok((format!("{}{sequence}", self.prefix), stat.czxid as u64));
                 }
-                (Err(zk::Error::NoNode), _) => {
-                    self.client.mkdir(ROOT, &options(CreateMode::Persistent)).await?
-                }
+                (Err(zk::Error::NoNode), _) => self.make_root().await?,
                 // The last contender removed the parent in between.
                 (Ok(_) | Err(zk::Error::NodeExists), Err(zk::Error::NoNode)) => {}
                 (Err(error), Err(zk::Error::NoNode)) | (_, Err(error)) => return Err(error),
             }
+        }
+    }
+
+    async fn make_root(&self) -> Result<(), zk::Error> {
+        match self.client.create(ROOT, &[], &CreateMode::Persistent.with_acls(Acls::anyone_all())).await {
+            Ok(_) | Err(zk::Error::NodeExists) => Ok(()),
+            Err(zk::Error::NoNode) => Err(zk::Error::BadArguments(&"the chroot does not exist")),
+            Err(error) => Err(error),
         }
     }
 
@@ -165,19 +176,17 @@ impl Grant for Node {
         self.token
     }
 
-    /// A disconnection is the last sign that is sure to come before the session expires.
+    /// Being connected proves nothing: a server that is cut off from its leader goes on answering, while
+    /// the leader ends the session. A `sync` goes through the leader. What the leader knows of the
+    /// session can be three eighths of the timeout old, so only half is relied on.
     fn keep(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            let deleted = async {
-                // A lock that is held briefly is spared the watch.
-                tokio::time::sleep(RETRY).await;
-                self.queue.await_change(&self.name).await
-            };
-            tokio::select! {
-                _ = self.state.changed() => {}
-                _ = deleted => {}
+        let Queue { client, parent, .. } = &self.queue;
+        Box::pin(renewal::keep(Instant::now(), client.session_timeout() / 2, || async {
+            match tokio::join!(client.sync(parent), client.check_stat(&self.queue.path(&self.name))) {
+                (Ok(()), Ok(node)) => Some(node.is_some()),
+                _ => client.state().is_terminated().then_some(false),
             }
-        })
+        }))
     }
 
     fn release(mut self: Box<Self>) -> BoxFuture<'static, Result<()>> {
@@ -207,9 +216,10 @@ impl Drop for Node {
 
 fn failure(error: zk::Error) -> Error {
     match error {
-        zk::Error::BadArguments(_) => {
-            Error::setting("zookeeper", "write the ensemble as `host:port,host:port[/chroot]`")
-        }
+        zk::Error::BadArguments(_) => Error::setting(
+            "zookeeper",
+            "write the ensemble as `host:port,host:port[/chroot]`, and create the chroot first",
+        ),
         error => Error::ZooKeeper(error.to_string()),
     }
 }

@@ -36,13 +36,17 @@ async fn wait<K: Key, V: Value>(locks: Locks, mut job: Job<K, V>) {
     let deadline = job.flight.plan.wish.lock().demand.deadline;
     let patience = deadline.map_or(job.core.load_timeout, |deadline| deadline - Instant::now());
     match locks.lock(&name_of(&job), patience).await {
-        Ok(guard) => {
-            job.lock = has_callers.then(|| guard.into());
-            super::queue(&job.core.clone(), vec![job]);
+        Ok(guard) if has_callers => {
+            // Were it to ask for a lease now, it could wait for a process that waits for this lock.
+            job.redis_key = job.redis_key.take().filter(|_| job.lease.is_some());
+            job.lock = Some(guard.into());
         }
-        Err(Error::Held) => job.report(Err(Error::Timeout)),
-        Err(error) => job.report(Err(error)),
+        // If it were only dropped, the job's next try would find it still held.
+        Ok(guard) => _ = guard.release().await,
+        Err(Error::Held) => return job.report(Err(Error::Timeout)),
+        Err(error) => return job.report(Err(error)),
     }
+    super::queue(&job.core.clone(), vec![job]);
 }
 
 /// Drops the `load` if a lock is lost, before another process can start its own.

@@ -53,7 +53,7 @@ impl Member {
         ))
     }
 
-    async fn identify(&self, lease: Duration) -> RedisResult<(u64, Instant)> {
+    pub async fn identify(&self, lease: Duration) -> RedisResult<(u64, Instant)> {
         let incidents = self.redis.incidents();
         if let Some(run) = self.run.lock().as_ref().filter(|run| run.incidents == incidents) {
             return Ok((incidents, run.counts_from));

@@ -6,9 +6,9 @@ mod vote;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::OnceCell, time::Instant};
 
 use self::{member::Member, request::Request};
 use super::backend::{Acquired, Backend, OnHeld};
@@ -19,6 +19,7 @@ use crate::{
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const INTRODUCTIONS: Duration = Duration::from_millis(100);
 const SAME_SERVER: &str = "two of its servers are the same one; give independent servers";
 
 pub(super) struct Quorum {
@@ -26,6 +27,7 @@ pub(super) struct Quorum {
     lease: Duration,
     /// The servers' time, as last heard.
     clock: Mutex<Option<RedisClock>>,
+    introduced: OnceCell<()>,
 }
 
 impl Quorum {
@@ -54,11 +56,21 @@ impl Quorum {
             members: servers.into_iter().map(Member::new).collect(),
             lease,
             clock: Mutex::new(None),
+            introduced: OnceCell::new(),
         })
     }
 
     fn is_redlock(&self) -> bool {
         self.members.len() > 1
+    }
+
+    /// A vote hears only the quickest servers. So before the first, all get a moment to say who they are.
+    async fn introduce(&self) {
+        let ask_all = async || {
+            let answers = join_all(self.members.iter().map(|member| member.identify(self.lease)));
+            let _ = tokio::time::timeout(INTRODUCTIONS, answers).await;
+        };
+        self.introduced.get_or_init(ask_all).await;
     }
 
     /// One server can go by two names, which shows only once it has been asked who it is.
@@ -70,6 +82,9 @@ impl Quorum {
 impl Backend for Quorum {
     fn acquire<'a>(self: Arc<Self>, name: &'a str, on_held: OnHeld<'a>) -> BoxFuture<'a, Acquired> {
         Box::pin(async move {
+            if self.is_redlock() {
+                self.introduce().await;
+            }
             let (mut request, began) = (Request::new(self, name), Instant::now());
             while !request.try_acquire().await? {
                 let Some(on_held) = on_held else { return Ok(None) };

@@ -15,7 +15,10 @@ use crate::{
     RedisError,
     clock::{Micros, RedisClock, micros},
     error::{Error, Result},
-    lock::backend::{Grant, in_background},
+    lock::{
+        backend::{Grant, in_background},
+        renewal,
+    },
     redis::{
         RedisResult, Script,
         script::{EVEN_WHEN_FULL, TIME},
@@ -40,7 +43,8 @@ pub(super) struct Request {
     waiter: Id,
     since: Micros,
     token: u64,
-    valid_until: Instant,
+    /// When the request that won was sent.
+    granted: Instant,
     /// Some server may hold something for it.
     owes_release: bool,
 }
@@ -61,7 +65,7 @@ impl Request {
             waiter: id,
             since: 0,
             token: 0,
-            valid_until: Instant::now(),
+            granted: Instant::now(),
             owes_release: false,
         }
     }
@@ -80,11 +84,11 @@ impl Request {
 
         if vote.is_won() {
             self.token = vote.ayes.iter().map(|(token, _)| *token).max().unwrap_or(0);
-            self.extend_from(sent);
+            self.granted = sent;
             // A majority must know the token, so that the next majority's is higher.
             let is_known =
                 vote.ayes.iter().all(|(token, _)| *token == self.token) || self.renew().await?.is_won();
-            if Instant::now() >= self.valid_until {
+            if sent.elapsed() >= self.validity() {
                 return Err(RedisError::passing("Redis took longer than the lease to grant the lock").into());
             } else if is_known {
                 return Ok(true);
@@ -104,9 +108,9 @@ impl Request {
         self.attempt.ask(&RENEW, (self.token, self.attempt.quorum.is_redlock()), |held| *held).await
     }
 
-    /// The lease counts from the sending, less a tenth for clocks that drift and timers that are late.
-    fn extend_from(&mut self, sent: Instant) {
-        self.valid_until = sent + self.attempt.quorum.lease * 9 / 10;
+    /// The lease, less a tenth for clocks that drift and timers that are late.
+    fn validity(&self) -> Duration {
+        self.attempt.quorum.lease * 9 / 10
     }
 }
 
@@ -144,35 +148,15 @@ impl Grant for Request {
     }
 
     fn keep(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            let period = self.attempt.quorum.lease / 5;
-            let mut due = Instant::now() + period;
-            loop {
-                let renewal = async {
-                    tokio::time::sleep_until(due).await;
-                    (Instant::now(), self.renew().await)
-                };
-                let (sent, vote) = tokio::select! {
-                    biased;
-                    () = tokio::time::sleep_until(self.valid_until) => return,
-                    renewed = renewal => renewed,
-                };
-                due = sent + period.min(RETRY);
-                match vote {
-                    Ok(vote) if vote.is_rejected() => return,
-                    Ok(vote) if vote.is_won() => {
-                        self.extend_from(sent);
-                        due = sent + period;
-                    }
-                    _ => {}
-                }
-            }
-        })
+        Box::pin(renewal::keep(self.granted, self.validity(), || async {
+            let vote = self.renew().await.ok()?;
+            (vote.is_won() || vote.is_rejected()).then(|| vote.is_won())
+        }))
     }
 
     fn release(mut self: Box<Self>) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let vote = self.attempt.release(NOBODY).await?;
+            let vote = self.attempt.release(self.waiter).await?;
             self.owes_release = false;
             if vote.is_rejected() { Err(Error::LockLost) } else { Ok(()) }
         })
