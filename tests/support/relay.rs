@@ -60,9 +60,14 @@ pub struct Relay {
 impl Relay {
     /// In front of one socket.
     pub async fn start(server: SocketAddr) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free port");
+        Self::between((Ipv4Addr::LOCALHOST, 0), server).await
+    }
+
+    /// As `start`, listening at a given address.
+    pub async fn between(front: (Ipv4Addr, u16), server: impl Into<SocketAddr>) -> Self {
+        let listener = TcpListener::bind(front).await.expect("a free port");
         let mut relay = Self::new(format!("redis://{}", listener.local_addr().expect("bound above")));
-        relay.listeners.spawn(serve(listener, server, None, relay.state.clone()));
+        relay.listeners.spawn(serve(listener, server.into(), None, relay.state.clone()));
         relay
     }
 
