@@ -19,6 +19,13 @@ pub(crate) struct Flight<K, P, T> {
     pub outcome: SetOnce<T>,
 }
 
+impl<K, P, T> Flight<K, P, T> {
+    /// Says whether it was still attached.
+    pub fn detach_from(&self, shard: &mut Shard<K, P, T>) -> bool {
+        shard.detach(self.hash, |other| std::ptr::eq(other, self))
+    }
+}
+
 /// The flights under way.
 ///
 /// A key's shard is also the lock that orders its stores in L1 against its invalidations: a flight

@@ -125,7 +125,7 @@ impl<K: Key, V: Value> Job<K, V> {
         let (core, flight) = (self.core.clone(), self.flight.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep_until(moment).await;
-            core.flights.lock(flight.hash).detach(flight.hash, |other| std::ptr::eq(other, &*flight));
+            flight.detach_from(&mut core.flights.lock(flight.hash));
         }))
     }
 
@@ -133,12 +133,18 @@ impl<K: Key, V: Value> Job<K, V> {
     pub fn report(self, outcome: Result<Answer<V>>) {
         self.end(outcome, |_| ());
     }
+
+    /// All are detached first, or a caller that tried again at once could get this failure twice.
+    pub fn fail_all(jobs: Vec<Self>, error: &Error) {
+        jobs.iter().for_each(|job| _ = job.flight.detach_from(&mut job.core.flights.lock(job.flight.hash)));
+        jobs.into_iter().for_each(|job| job.report(Err(error.clone())));
+    }
 }
 
 impl<K, V> Job<K, V> {
     fn end(&self, outcome: Result<Answer<V>>, store: impl FnOnce(&mut Flights<K, V>)) {
         let mut flights = self.core.flights.lock(self.flight.hash);
-        if flights.detach(self.flight.hash, |flight| std::ptr::eq(flight, &*self.flight)) {
+        if self.flight.detach_from(&mut flights) {
             store(&mut flights);
         }
         drop(flights);

@@ -124,7 +124,7 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
     };
     let rows = match loaded {
         Ok(rows) => rows,
-        Err(error) => return jobs.into_iter().for_each(|job| job.report(Err(error.clone()))),
+        Err(error) => return Job::fail_all(jobs, &error),
     };
     let fillings: Vec<_> =
         jobs.into_iter().zip(rows).filter_map(|(job, row)| Filling::prepare(job, row)).collect();

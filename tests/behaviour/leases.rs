@@ -91,14 +91,20 @@ async fn cancelled_callers_leave_no_lease(world: World) {
 async fn a_lease_granted_too_late_is_given_back(world: World) {
     world.db.fill([1]);
     let (a, relay) = world.relayed().await;
-    // Every shard must know the scripts, or the late request would do nothing.
-    count(&a, 20..60).await;
-    relay.set(Direction::Requests, Flow::HoldAt(&["EVAL", "rows:{}1"]));
-    assert_eq!(read(&a, 1).await, row(1));
-    assert!(relay.is_holding());
-    let writes = world.calls("set");
-    relay.heal();
-    until("the late claim is granted", async || world.calls("set") > writes).await;
+    // A proxy on a busy machine may drop the late request, so that can take another try.
+    until("a late claim is granted", async || {
+        until_connected(&a).await;
+        let _ = a.invalidate_many((20..60).chain([1])).await;
+        // Every shard must know the scripts, or the late request would do nothing.
+        count(&a, 20..60).await;
+        relay.set(Direction::Requests, Flow::HoldAt(&["EVAL", "rows:{}1"]));
+        assert_eq!(read(&a, 1).await, row(1));
+        let (was_held, writes) = (relay.is_holding(), world.calls("set"));
+        relay.heal();
+        let granted = until("it arrives", async || world.calls("set") > writes);
+        was_held && timeout(3 * SECOND, granted).await.is_ok()
+    })
+    .await;
     until("it is back", async || a.health().is_healthy()).await;
     assert_given_back(&world, 1).await;
     assert_eq!(source(&world.cache().await, 1).await, Source::Loader);

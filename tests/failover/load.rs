@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     fleet::{CACHED, Fleet, RATE, Rows, TIMEOUT},
-    support::{MILLISECOND, SECOND, patiently},
+    support::{MILLISECOND, SECOND, patiently, until},
 };
 
 /// The budget is checked over every stretch of this length.
@@ -27,20 +27,22 @@ pub async fn survives(what: &str, fleet: &Fleet, fault: impl Future<Output = ()>
     let readers: JoinSet<_> = readers.collect();
     sleep(SECOND).await;
 
+    let rate = |from, time: Duration| {
+        let queries = fleet.database.queries_before(from + time) - fleet.database.queries_before(from);
+        queries as f64 / time.as_secs_f64()
+    };
     let began = Instant::now();
     fault.await;
     let servers = began.elapsed();
     fleet.until_it_uses_redis().await;
     let cache = began.elapsed() - servers;
     sleep(WINDOW).await;
+    let presses = async || rate(Instant::now() - WINDOW, WINDOW) >= 0.5 * f64::from(RATE);
+    until("the load presses on the budget", presses).await;
     let ended = Instant::now();
     stop.cancel();
     patiently("every get returns", readers.join_all()).await;
 
-    let rate = |from, time: Duration| {
-        let queries = fleet.database.queries_before(from + time) - fleet.database.queries_before(from);
-        queries as f64 / time.as_secs_f64()
-    };
     let starts = (0..).map(|step| began - SECOND / 2 + step * 50 * MILLISECOND).take_while(|at| *at < ended);
     let peak = starts.map(|start| rate(start, WINDOW)).fold(0.0, f64::max);
     let (mean, slowest) = (rate(began, ended - began), *slowest.lock());
@@ -49,7 +51,6 @@ pub async fn survives(what: &str, fleet: &Fleet, fault: impl Future<Output = ()>
          {TIMEOUT:?}; the servers recovered in {servers:.2?}, and the cache {cache:.2?} later"
     );
     assert!(peak <= 1.1 * f64::from(RATE), "the database got more than its budget");
-    assert!(peak >= 0.5 * f64::from(RATE), "the load did not press on the budget");
     assert!(slowest <= TIMEOUT + LATENESS, "a get outlasted its timeout");
     assert!(cache <= 2 * SECOND, "the cache was slow to use Redis again");
 }
