@@ -4,16 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-/// Called whenever the lock is found held, by a contender that goes on waiting.
-pub(super) type OnHeld<'a> = Option<&'a (dyn Fn() + Sync)>;
+/// Hears why a contender that goes on waiting does not have the lock yet.
+pub(super) type Tell<'a> = Option<&'a (dyn Fn(Error) + Sync)>;
 pub(super) type Acquired = Result<Option<Box<dyn Grant>>>;
 
 pub(super) trait Backend: Send + Sync {
-    /// With `on_held`, it waits for as long as another holds the lock. An error means "can't tell".
+    /// With `tell`, it waits for as long as another holds the lock. An error means "can't tell".
     /// Dropping the future leaves nothing held.
-    fn acquire<'a>(self: Arc<Self>, name: &'a str, on_held: OnHeld<'a>) -> BoxFuture<'a, Acquired>;
+    fn acquire<'a>(self: Arc<Self>, name: &'a str, tell: Tell<'a>) -> BoxFuture<'a, Acquired>;
 
     fn with_lease(&self, lease: Duration) -> Arc<dyn Backend>;
 }

@@ -99,7 +99,7 @@ impl Locks {
         let contend = async {
             let turn = place.turn().await;
             loop {
-                match self.backend.clone().acquire(name, Some(&|| place.tell(Error::Held))).await {
+                match self.backend.clone().acquire(name, Some(&|news| place.tell(news))).await {
                     Ok(Some(grant)) => return Ok(LockGuard::new(grant, turn)),
                     Ok(None) => place.tell(Error::Held),
                     Err(error @ Error::Setting { .. }) => return Err(error),

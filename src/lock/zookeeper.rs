@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, SessionState};
 
 use super::{
-    backend::{Acquired, Backend, Grant, OnHeld, in_background},
+    backend::{Acquired, Backend, Grant, Tell, in_background},
     renewal,
 };
 use crate::error::{Error, Result};
@@ -51,7 +51,7 @@ impl Ensemble {
 }
 
 impl Backend for Ensemble {
-    fn acquire<'a>(self: Arc<Self>, name: &'a str, on_held: OnHeld<'a>) -> BoxFuture<'a, Acquired> {
+    fn acquire<'a>(self: Arc<Self>, name: &'a str, tell: Tell<'a>) -> BoxFuture<'a, Acquired> {
         Box::pin(async move {
             let client = self.session().await?;
             let parent = format!("{ROOT}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
@@ -60,11 +60,12 @@ impl Backend for Ensemble {
             if state.state() != SessionState::SyncConnected {
                 return Err(failure(zk::Error::ConnectionLoss));
             }
-            let mut node = Node { queue, name: String::new(), token: 0, owes_removal: true };
+            let mut node =
+                Node { queue, name: String::new(), token: 0, asked: Instant::now(), owes_removal: true };
             let is_first = tokio::select! {
                 biased;
                 _ = state.changed() => Err(zk::Error::ConnectionLoss),
-                is_first = node.contend(on_held) => is_first,
+                is_first = node.contend(tell) => is_first,
             };
             Ok(is_first.map_err(failure)?.then(|| Box::new(node) as _))
         })
@@ -88,22 +89,25 @@ struct Node {
     queue: Queue,
     name: String,
     token: u64,
+    /// When it last asked who is ahead of it.
+    asked: Instant,
     owes_removal: bool,
 }
 
 impl Node {
-    async fn contend(&mut self, on_held: OnHeld<'_>) -> Result<bool, zk::Error> {
+    async fn contend(&mut self, tell: Tell<'_>) -> Result<bool, zk::Error> {
         (self.name, self.token) = self.queue.enter().await?;
-        while let Some(ahead) = self.queue.ahead_of(&self.name).await? {
-            let Some(on_held) = on_held else {
+        loop {
+            self.asked = Instant::now();
+            let Some(ahead) = self.queue.ahead_of(&self.name).await? else { return Ok(true) };
+            let Some(tell) = tell else {
                 // Removed later, it would stand in the way of the next try.
                 self.owes_removal = self.queue.remove(&self.name).await.is_err();
                 return Ok(false);
             };
-            on_held();
+            tell(Error::Held);
             self.queue.await_change(&ahead).await?;
         }
-        Ok(true)
     }
 }
 
@@ -181,7 +185,7 @@ impl Grant for Node {
     /// session can be three eighths of the timeout old, so only half is relied on.
     fn keep(&mut self) -> BoxFuture<'_, ()> {
         let Queue { client, parent, .. } = &self.queue;
-        Box::pin(renewal::keep(Instant::now(), client.session_timeout() / 2, || async {
+        Box::pin(renewal::keep(self.asked, client.session_timeout() / 2, || async {
             match tokio::join!(client.sync(parent), client.check_stat(&self.queue.path(&self.name))) {
                 (Ok(()), Ok(node)) => Some(node.is_some()),
                 _ => client.state().is_terminated().then_some(false),

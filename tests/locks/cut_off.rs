@@ -1,7 +1,7 @@
 //! A process whose way to the servers is broken.
 
 use cofferdam::{Error, Locks};
-use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::site::{LEASE, Site, is_lost};
@@ -13,6 +13,7 @@ on!([one_server, redlock, zookeeper]:
     no_answer_is_not_taken_for_held_and_lock_tries_again,
     an_acquire_whose_reply_is_lost_is_undone,
     an_acquire_that_arrives_after_its_caller_left_is_undone,
+    waiters_leave_no_pile_of_tasks_in_an_outage,
     a_broken_connection_does_not_cost_the_lock,
 );
 
@@ -74,12 +75,23 @@ async fn an_acquire_that_arrives_after_its_caller_left_is_undone(site: Site) {
     site.until_released().await;
 }
 
+async fn waiters_leave_no_pile_of_tasks_in_an_outage(site: Site) {
+    let (locks, relays) = site.relayed().await;
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    relays.iter().for_each(Relay::cut);
+    let outcomes =
+        join_all((0..50).map(async |id| locks.lock(&format!("{}-{id}", site.name), LEASE).await)).await;
+    assert!(outcomes.iter().all(Result::is_err));
+    assert!(tasks() < before + 5 * 50, "{} tasks", tasks());
+}
+
 async fn a_broken_connection_does_not_cost_the_lock(site: Site) {
     let ((a, relays), b) = (site.relayed().await, site.locks().await);
     let guard = site.lock(&a).await;
     break_connections(&relays).await;
     assert!(matches!(b.lock(&site.name, LEASE * 3 / 2).await, Err(Error::Held)));
-    assert!(guard.lost().now_or_never().is_none());
+    assert!(!is_lost(&guard));
     guard.release().await.unwrap();
 }
 

@@ -14,7 +14,6 @@ on!([one_server, sentinel, cluster, proxy, redlock, zookeeper]: a_lock_has_one_h
 on!([one_server, redlock, zookeeper]:
     contenders_take_turns_with_rising_tokens,
     cancelling_at_any_point_leaves_nothing_held,
-    a_refused_try_does_not_stand_in_the_way_of_the_next,
     any_text_is_a_name_and_bad_input_is_an_error,
 );
 
@@ -68,20 +67,6 @@ async fn cancelling_at_any_point_leaves_nothing_held(site: Site) {
     until("the servers grant it", async || site.claims().await > 0).await;
     drop(unheard);
     site.until_released().await;
-}
-
-async fn a_refused_try_does_not_stand_in_the_way_of_the_next(site: Site) {
-    let (a, b) = (site.locks().await, site.locks().await);
-    for _ in 0..50 {
-        let guard = site.lock(&a).await;
-        assert!(site.is_refused(&b).await);
-        guard.release().await.unwrap();
-        if site.stored().len() > 1 {
-            // A Redlock does not wait for its slowest servers.
-            site.until_released().await;
-        }
-        b.try_lock(&site.name).await.unwrap().expect("it is free").release().await.unwrap();
-    }
 }
 
 async fn any_text_is_a_name_and_bad_input_is_an_error(site: Site) {

@@ -113,7 +113,7 @@ async fn every_way_a_load_ends_releases_its_lock(site: Site) {
 
 async fn batches_that_share_keys_neither_overlap_nor_deadlock(site: Site) {
     let slow = Slow::default();
-    slow.db.set_latency(20 * MILLISECOND);
+    slow.db.set_latency(200 * MILLISECOND);
     let (a, b) = (slow.cache(&site, None, true).await, slow.cache(&site, None, true).await);
     let (up, down) = tokio::join!(a.get_many(0..30), b.get_many((0..30).rev()));
     assert_eq!((up.unwrap().len(), down.unwrap().len(), slow.overlaps()), (30, 30, 0));

@@ -4,12 +4,14 @@ use cofferdam::{Error, Locks, Redis};
 use futures_util::future::join_all;
 
 use crate::site::{LEASE, PATIENCE, Site, is_lost};
+use crate::support::relay::{Direction, Flow};
 use crate::support::{SECOND, patiently, server::Server, until};
 
 on!([one_server, sentinel, cluster, proxy]: a_lock_outlasts_its_scripts_and_tokens_outlast_its_key);
 on!([one_server]:
     tokens_rise_after_an_empty_restart,
     a_demoted_master_grants_nothing_and_its_holder_is_told,
+    an_acquire_that_its_release_overtook_is_refused,
     a_server_that_is_full_still_locks,
     the_stored_bytes_are_these_and_they_expire,
     a_lock_in_a_later_format_is_an_error,
@@ -50,6 +52,23 @@ async fn a_demoted_master_grants_nothing_and_its_holder_is_told(site: Site) {
     patiently("the holder is told", guard.lost()).await;
     site.redis().on_masters::<()>(&["REPLICAOF", "NO", "ONE"]);
     assert!(guard.token() < site.lock(&b).await.token());
+}
+
+async fn an_acquire_that_its_release_overtook_is_refused(site: Site) {
+    let (locks, relays) = site.relayed().await;
+    // Only an acquire has nine words. Its release gets through on the next connection.
+    relays[0].set(Direction::Requests, Flow::HoldAt(&["*9\r\n"]));
+    assert!(locks.try_lock(&site.name).await.is_err());
+    until("the release arrives", async || !site.stored().is_empty()).await;
+
+    let scripts = || {
+        let statistics = site.redis().on_masters::<String>(&["INFO", "commandstats"]).concat();
+        statistics.lines().find(|line| line.starts_with("cmdstat_evalsha")).map(String::from)
+    };
+    let before = scripts();
+    relays[0].heal();
+    until("the acquire arrives", async || scripts() != before).await;
+    assert_eq!(site.claims().await, 0);
 }
 
 async fn a_server_that_is_full_still_locks(site: Site) {

@@ -12,6 +12,7 @@ use crate::support::{SECOND, patiently, until};
 on!([zookeeper]:
     the_node_is_here_and_its_holder_is_told_if_it_goes,
     each_process_queues_once_and_waiters_that_give_up_leave,
+    a_refused_try_does_not_stand_in_the_way_of_the_next,
     names_that_are_no_longer_used_leave_no_nodes,
     a_bad_address_or_a_missing_chroot_is_an_error,
 );
@@ -48,6 +49,14 @@ async fn each_process_queues_once_and_waiters_that_give_up_leave(site: Site) {
     assert!(matches!(b.lock(&site.name, LEASE / 2).await, Err(Error::Held)));
     until("only the holder is left", async || site.claims().await == 1).await;
     guard.release().await.unwrap();
+}
+
+async fn a_refused_try_does_not_stand_in_the_way_of_the_next(site: Site) {
+    let (a, (b, relays)) = (site.locks().await, site.relayed().await);
+    let _guard = site.lock(&a).await;
+    relays.iter().for_each(|relay| relay.set(Direction::Replies, Flow::Delay(SECOND / 10)));
+    assert!(site.is_refused(&b).await);
+    assert_eq!(site.claims().await, 1);
 }
 
 async fn names_that_are_no_longer_used_leave_no_nodes(site: Site) {

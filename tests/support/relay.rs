@@ -186,7 +186,9 @@ async fn forward(
     state: &watch::Sender<State>,
 ) -> io::Result<()> {
     let era = state.borrow().era;
-    let flow = |state: &State| if state.era == era { state.flows[direction as usize] } else { Flow::Discard };
+    let flow = |state: &State| {
+        if state.era == era && !state.cut { state.flows[direction as usize] } else { Flow::Discard }
+    };
     let mut changes = state.subscribe();
     let mut buffer = Vec::with_capacity(64 * 1024);
     while from.read_buf(&mut buffer).await? > 0 {

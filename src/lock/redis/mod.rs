@@ -8,14 +8,17 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
 
 use self::{member::Member, request::Request};
-use super::backend::{Acquired, Backend, OnHeld};
+use super::backend::{Acquired, Backend, Tell};
 use crate::{
     Redis,
     clock::RedisClock,
-    error::{Result, require},
+    error::{Error, Result, require},
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -80,18 +83,31 @@ impl Quorum {
 }
 
 impl Backend for Quorum {
-    fn acquire<'a>(self: Arc<Self>, name: &'a str, on_held: OnHeld<'a>) -> BoxFuture<'a, Acquired> {
+    fn acquire<'a>(self: Arc<Self>, name: &'a str, tell: Tell<'a>) -> BoxFuture<'a, Acquired> {
         Box::pin(async move {
             if self.is_redlock() {
                 self.introduce().await;
             }
             let (mut request, began) = (Request::new(self, name), Instant::now());
-            while !request.try_acquire().await? {
-                let Some(on_held) = on_held else { return Ok(None) };
-                on_held();
-                tokio::time::sleep((began.elapsed() / 16).min(LONGEST_PAUSE).mul_f64(fastrand::f64())).await;
+            let mut tried = request.try_acquire().await;
+            loop {
+                match (tried, tell) {
+                    (Ok(true), _) => return Ok(Some(Box::new(request) as _)),
+                    (Ok(false), None) => return Ok(None),
+                    (Err(error), None) | (Err(error @ Error::Setting { .. }), _) => return Err(error),
+                    (Ok(false), Some(tell)) => {
+                        tell(Error::Held);
+                        sleep((began.elapsed() / 16).min(LONGEST_PAUSE).mul_f64(fastrand::f64())).await;
+                        tried = request.try_acquire().await;
+                    }
+                    // A new request for each try would leave a release to be delivered for each.
+                    (Err(error), Some(tell)) => {
+                        tell(error);
+                        sleep(LONGEST_PAUSE).await;
+                        tried = request.undo_and_try_again().await;
+                    }
+                }
             }
-            Ok(Some(Box::new(request) as _))
         })
     }
 

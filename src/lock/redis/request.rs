@@ -103,6 +103,13 @@ impl Request {
         Ok(false)
     }
 
+    /// After a try that failed, and so may have been granted.
+    pub async fn undo_and_try_again(&mut self) -> Result<bool> {
+        self.attempt.release(NOBODY).await?;
+        self.attempt.id = crate::random_bytes();
+        self.try_acquire().await
+    }
+
     /// A Redlock also takes the servers that have come free, so that it can outlast each in turn.
     async fn renew(&self) -> RedisResult<Vote<bool>> {
         self.attempt.ask(&RENEW, (self.token, self.attempt.quorum.is_redlock()), |held| *held).await
