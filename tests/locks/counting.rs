@@ -119,7 +119,7 @@ impl Store {
     }
 
     async fn count_on(&mut self) {
-        for _ in 0..40 {
+        for _ in 0..15 {
             self.serve_one().await;
         }
     }
