@@ -1,5 +1,6 @@
 use std::fmt;
 
+use futures_util::future::join;
 use tokio::{sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +26,8 @@ impl LockGuard {
             tokio::select! {
                 biased;
                 () = grant.keep() => drop((losing, turn)),
-                _ = &mut let_go => return grant.release().await,
+                // The next in line asks right behind the release, so a hand-over takes one round trip.
+                _ = &mut let_go => return join(grant.release(), async { drop(turn) }).await.0,
             }
             // What may be left of the lock still keeps others out while the holder stops.
             let _ = let_go.await;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use redis::{FromRedisValue, ToRedisArgs};
 use tokio::time::Instant;
 
@@ -95,7 +95,11 @@ impl Request {
             }
         }
         if quorum.is_redlock() {
-            self.attempt.release(NOBODY).await?;
+            if vote.ayes.is_empty() {
+                self.attempt.withdraw(&vote.refusers);
+            } else {
+                self.attempt.release(NOBODY).await?;
+            }
             self.attempt.id = crate::random_bytes();
         }
         self.owes_release = self.since > 0;
@@ -132,16 +136,28 @@ impl Attempt {
         T: FromRedisValue + Send + 'static,
         A: ToRedisArgs + Clone + Send + Sync + 'static,
     {
-        let ask = |index: usize| {
-            let (Self { quorum, key, id }, arguments) = (self.clone(), arguments.clone());
-            async move {
-                let member = &quorum.members[index];
-                let request = member.redis.run(script, &key, (&id[..], micros(quorum.lease), arguments));
-                let must_vet = quorum.is_redlock() && std::ptr::eq(script, &ACQUIRE);
-                if must_vet { member.vetted(quorum.lease, request).await } else { request.await }
-            }
-        };
+        let ask = |index| self.clone().run(index, script, arguments.clone());
         vote((0..self.quorum.members.len()).map(ask), is_aye).await
+    }
+
+    async fn run<T: FromRedisValue>(
+        self,
+        index: usize,
+        script: &'static Script,
+        arguments: impl ToRedisArgs,
+    ) -> RedisResult<T> {
+        let Self { quorum, key, id } = self;
+        let member = &quorum.members[index];
+        let request = member.redis.run(script, &key, (&id[..], micros(quorum.lease), arguments));
+        let must_vet = quorum.is_redlock() && std::ptr::eq(script, &ACQUIRE);
+        if must_vet { member.vetted(quorum.lease, request).await } else { request.await }
+    }
+
+    /// Undoes what the servers that were not heard may have granted. The `refusers` hold nothing.
+    fn withdraw(&self, refusers: &[usize]) {
+        for index in (0..self.quorum.members.len()).filter(|index| !refusers.contains(index)) {
+            in_background(self.clone().run::<bool>(index, &RELEASE, NOBODY.to_vec()).map(drop));
+        }
     }
 
     async fn release(&self, waiter: Id) -> RedisResult<Vote<bool>> {

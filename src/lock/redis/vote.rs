@@ -1,12 +1,14 @@
 //! Asking servers side by side, and going on as soon as the outcome is certain.
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 
 use crate::{RedisError, lock::backend::in_background, redis::RedisResult};
 
 pub(super) struct Vote<T> {
     pub ayes: Vec<T>,
     pub noes: Vec<T>,
+    /// The places of the servers that said no.
+    pub refusers: Vec<usize>,
     pub majority: usize,
 }
 
@@ -19,15 +21,20 @@ where
     T: Send + 'static,
     F: Future<Output = RedisResult<T>> + Send + 'static,
 {
-    let mut pending: FuturesUnordered<_> = requests.collect();
-    let mut vote = Vote { ayes: Vec::new(), noes: Vec::new(), majority: pending.len() / 2 + 1 };
+    let mut pending: FuturesUnordered<_> =
+        requests.enumerate().map(|(index, request)| request.map(move |reply| (index, reply))).collect();
+    let mut vote =
+        Vote { ayes: Vec::new(), noes: Vec::new(), refusers: Vec::new(), majority: pending.len() / 2 + 1 };
     let mut failure = RedisError::malformed();
     while !vote.is_certain(pending.len())
-        && let Some(reply) = pending.next().await
+        && let Some((index, reply)) = pending.next().await
     {
         match reply {
             Ok(reply) if is_aye(&reply) => vote.ayes.push(reply),
-            Ok(reply) => vote.noes.push(reply),
+            Ok(reply) => {
+                vote.noes.push(reply);
+                vote.refusers.push(index);
+            }
             Err(error) => failure = error,
         }
     }
