@@ -1,6 +1,9 @@
 //! Asking servers side by side, and going on as soon as the outcome is certain.
 
-use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures_util::{
+    FutureExt,
+    future::{join_all, select_all},
+};
 
 use crate::{RedisError, lock::backend::in_background, redis::RedisResult};
 
@@ -21,14 +24,17 @@ where
     T: Send + 'static,
     F: Future<Output = RedisResult<T>> + Send + 'static,
 {
-    let mut pending: FuturesUnordered<_> =
-        requests.enumerate().map(|(index, request)| request.map(move |reply| (index, reply))).collect();
+    // Not a `FuturesUnordered`: it yields after polling its members, which wakes another thread each time.
+    let mut pending: Vec<_> = requests
+        .enumerate()
+        .map(|(index, request)| Box::pin(request.map(move |reply| (index, reply))))
+        .collect();
     let mut vote =
         Vote { ayes: Vec::new(), noes: Vec::new(), refusers: Vec::new(), majority: pending.len() / 2 + 1 };
     let mut failure = RedisError::malformed();
-    while !vote.is_certain(pending.len())
-        && let Some((index, reply)) = pending.next().await
-    {
+    while !vote.is_certain(pending.len()) {
+        let ((index, reply), _, rest) = select_all(pending).await;
+        pending = rest;
         match reply {
             Ok(reply) if is_aye(&reply) => vote.ayes.push(reply),
             Ok(reply) => {
@@ -39,7 +45,7 @@ where
         }
     }
     if !pending.is_empty() {
-        in_background(pending.for_each(async |_| ()));
+        in_background(join_all(pending).map(drop));
     }
     if vote.answers() >= vote.majority { Ok(vote) } else { Err(failure) }
 }
