@@ -3,11 +3,10 @@ use std::{borrow::Borrow, collections::HashMap, fmt, hash::Hash, sync::Arc};
 use tokio::time::Instant;
 
 use crate::{
-    BoxError, Builder, Health, Key, Lookup, Source, Stats, Value, Warm,
+    BoxError, Budget, Builder, Health, Key, Lookup, Source, Stats, Value, Warm,
     error::{Error, Result},
     loader,
     path::{self, Answer, Begun, Core, OwnLoad, Purpose},
-    stats::Event,
     upkeep::Upkeep,
 };
 
@@ -199,6 +198,11 @@ impl<K: Key, V: Value> Cache<K, V> {
         }
     }
 
+    /// The budget that its loads draw on, for other caches of the same database to share.
+    pub fn budget(&self) -> &Budget {
+        &self.core.budget
+    }
+
     /// What this process has counted since the cache was built.
     pub fn stats(&self) -> Stats {
         self.core.counters.snapshot()
@@ -257,10 +261,8 @@ impl<K: Key, V: Value> Cache<K, V> {
             Err(error) => Err(error),
         };
         match &answer {
-            Ok(answer) => core.count_answer(answer.source, &answer.row, started),
-            Err(Error::Overloaded { .. }) => core.counters.count(Event::Refusal),
-            Err(Error::Timeout) => core.counters.count(Event::Timeout),
-            Err(_) => {}
+            Ok(answer) => core.count_answer(answer.source, &answer.row.life, started),
+            Err(error) => core.count_failure(error),
         }
         answer
     }

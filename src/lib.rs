@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
+// Parts of the path serve the HTTP layer alone.
+#![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
 // The stages of the read path. None of them knows another.
 mod budget;
@@ -19,6 +21,8 @@ mod builder;
 mod cache;
 mod erase;
 mod health;
+#[cfg(feature = "http")]
+pub mod http;
 mod path;
 mod upkeep;
 mod warm;

@@ -31,6 +31,13 @@ pub(crate) struct Life {
     pub ends: Instant,
 }
 
+impl Life {
+    /// Whether a row with this life spares the refresh of the one that is `standing`.
+    pub fn renews(&self, standing: &Self, now: Instant) -> bool {
+        now < self.due && self.expires > standing.expires
+    }
+}
+
 pub(crate) type PerValue<V, T> = Box<dyn Fn(&V) -> T + Send + Sync>;
 
 /// The settings that decide a row's [`Life`].
@@ -39,6 +46,8 @@ pub(crate) struct Lifetimes<V> {
     pub ttl_with: Option<PerValue<V, Duration>>,
     pub null_ttl: Duration,
     pub stale_for: Duration,
+    /// In place of `stale_for`. It keeps even a value that has no lifetime.
+    pub stale_with: Option<fn(&V) -> Duration>,
     pub jitter: f64,
 }
 
@@ -51,13 +60,15 @@ impl<V> Lifetimes<V> {
         // Early enough for a slow load to finish, and never so early that it is always reloading.
         let lead = (lifetime / 5).max(load_time * 2).min(lifetime * 2 / 3);
         let life = Life { born, due: expires - lead, expires, ends: expires };
-        if lifetime.is_zero() { life } else { self.bound(value, life) }
+        if lifetime.is_zero() && self.stale_with.is_none() { life } else { self.bound(value, life) }
     }
 
     /// Holds a life to these settings, which may be stricter than those of the process that began it.
     pub fn bound(&self, value: Option<&V>, life: Life) -> Life {
         let expires = life.expires.min(life.born + self.longest(value));
-        let grace = if value.is_some() { self.stale_for } else { Duration::ZERO };
+        let grace_of =
+            |value| self.stale_with.map_or(self.stale_for, |grace_of| grace_of(value).min(FOREVER));
+        let grace = value.map_or(Duration::ZERO, grace_of);
         Life { born: life.born, due: life.due.min(expires), expires, ends: expires + grace }
     }
 

@@ -50,6 +50,8 @@ counters! {
     loads Load,
     /// Loader calls that failed, panicked or timed out.
     load_failures LoadFailure,
+    /// HTTP requests that ran the handler for themselves alone. They are not among the `loads`.
+    passes Pass,
     /// Background refreshes begun.
     refreshes Refresh,
     /// Keys invalidated through this cache.

@@ -6,6 +6,7 @@ mod database;
 #[allow(dead_code)]
 #[path = "../../tests/support/deployment.rs"]
 mod deployment;
+mod http;
 mod locks;
 mod propagation;
 mod works;
@@ -32,6 +33,8 @@ enum Name {
     Stampede,
     Propagation,
     Locks,
+    Http,
+    Wrk,
 }
 
 #[tokio::main]
@@ -57,6 +60,8 @@ async fn main() -> Result<()> {
             }
             Name::Stampede => compare_caches(Stampede, Field::Layered, redis).await?,
             Name::Propagation => propagation::run(redis).await?,
+            Name::Http => http::in_process(redis).await?,
+            Name::Wrk => http::over_a_socket(redis).await?,
             Name::Locks => locks::run(redis).await?,
         }
     }

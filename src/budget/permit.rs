@@ -26,6 +26,11 @@ impl Permit {
         CURRENT.scope(self, load).await
     }
 
+    /// Frees the place of the load on this task, which goes on without the database.
+    pub fn vacate() {
+        let _ = CURRENT.try_with(|permit| permit.slot.vacate());
+    }
+
     /// This load, then each one that is waiting for it.
     pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |permit| permit.parent.as_deref())

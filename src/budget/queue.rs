@@ -1,6 +1,12 @@
 //! Who waits for the budget, and who goes next.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use tokio::{sync::oneshot, time::Instant};
 
@@ -26,7 +32,7 @@ pub(super) struct Queue {
 /// A place among the concurrent loads, or the use of a lender's.
 pub(super) struct Slot {
     pub budget: Arc<Shared>,
-    owned: bool,
+    owned: AtomicBool,
 }
 
 const LENT: usize = Priority::Lent as usize;
@@ -88,7 +94,7 @@ impl Queue {
         let (_, waiter) = self.waiting[class].pop_first()?;
         self.running += usize::from(owned);
         self.overload.note_served();
-        Some((waiter, Slot { budget: budget.clone(), owned }))
+        Some((waiter, Slot { budget: budget.clone(), owned: owned.into() }))
     }
 
     /// Spare work leaves half the places free for callers.
@@ -98,12 +104,18 @@ impl Queue {
     }
 }
 
-impl Drop for Slot {
-    fn drop(&mut self) {
-        if self.owned {
+impl Slot {
+    pub fn vacate(&self) {
+        if self.owned.swap(false, Relaxed) {
             let mut queue = self.budget.queue.lock();
             queue.running -= 1;
             self.budget.dispatch(queue);
         }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.vacate();
     }
 }

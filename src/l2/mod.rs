@@ -30,6 +30,8 @@ pub(crate) struct L2 {
 /// What a read found under one key.
 pub(crate) struct Found<'a, V> {
     pub row: Option<Row<V>>,
+    /// Where the row's load began.
+    pub stamp: Position,
     /// There was a row of another version, or one that could not be decoded.
     pub undecodable: bool,
     /// Some process is loading it.
@@ -74,17 +76,25 @@ impl L2 {
         now: Instant,
     ) -> Found<'a, V> {
         let Some(entry) = bytes.and_then(Entry::parse) else {
-            return Found { row: None, undecodable: bytes.is_some(), leased: false, fingerprint: &[] };
+            return Found {
+                row: None,
+                stamp: 0,
+                undecodable: bytes.is_some(),
+                leased: false,
+                fingerprint: &[],
+            };
         };
         let lapses = clock.to_local(entry.lease_lapses);
         let leased = entry.lease_stamp >= floor && now < lapses && lapses < now + entry::LEASE * 2;
-        let mut found = Found { row: None, undecodable: false, leased, fingerprint: entry.fingerprint() };
+        let mut found =
+            Found { row: None, stamp: 0, undecodable: false, leased, fingerprint: entry.fingerprint() };
         let Some(header) = entry.header().filter(|header| header.stamp >= floor) else { return found };
         let Some(value) = (header.version == self.version).then(|| entry.value::<V>()).flatten() else {
             return Found { undecodable: true, ..found };
         };
         let [born, due, expires] = [header.born, header.due, header.expires].map(|time| clock.to_local(time));
         let life = lifetimes.bound(value.as_ref(), Life { born: born.min(now), due, expires, ends: expires });
+        found.stamp = header.stamp;
         found.row = (now < life.ends).then(|| Row { value: value.map(Arc::new), life });
         found
     }

@@ -1,4 +1,4 @@
--- Takes each lease, unless another load holds it or has stored a row since the caller looked.
+-- Takes each lease, unless another load holds it or the row has changed since the caller looked.
 -- ARGV: the lease in ms, the floor, the stamp; then for each key its token and the header seen.
 -- Gives 1 if granted, 0 if the caller should look again, and -1 if Redis is full.
 local lease_ms, floor, stamp = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
@@ -9,13 +9,15 @@ local function claim(key, token, seen)
   if holder == token then
     return 1
   end
+  if (header or '') ~= seen then
+    return 0
+  end
   local lease = struct.pack(LEASE, 1, token, lapses, stamp)
   if not holder then
     return refused(redis.pcall('SET', key, lease, 'PX', lease_ms)) and -1 or 1
   end
   -- A lease that lapses far ahead is not ours, or dates from before the clock was set back.
-  local stands = held_until > now and held_until < lapses + lease_ms * 1000 and held_stamp >= floor
-  if stands or (header ~= '' and header ~= seen) then
+  if held_until > now and held_until < lapses + lease_ms * 1000 and held_stamp >= floor then
     return 0
   end
   if refused(redis.pcall('SETRANGE', key, 0, lease)) then

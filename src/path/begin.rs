@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tracing::Span;
 
@@ -65,10 +65,7 @@ impl<K: Key, V: Value> Core<K, V> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let hash = self.l1.hash(key);
-        let mut flights = self.flights.lock(hash);
-        if self.closed.load(Ordering::Relaxed) {
-            return Err(Error::Closed);
-        }
+        let mut flights = self.lock(hash)?;
 
         if let Some(entry) = self.l1.get(hash, key).filter(|entry| now < entry.row.life.ends) {
             let answer = Answer { row: entry.row.clone(), source: Source::L1 };
@@ -105,7 +102,11 @@ impl<K: Key, V: Value> Core<K, V> {
         Ok(Begun::Flying(flight))
     }
 
-    fn verdict(&self, key: &K, id: &[u8], purpose: Purpose, now: Instant) -> Verdict {
+    pub(super) fn lock(&self, hash: u64) -> Result<MutexGuard<'_, Flights<K, V>>> {
+        Some(self.flights.lock(hash)).filter(|_| !self.closed.load(Ordering::Relaxed)).ok_or(Error::Closed)
+    }
+
+    pub fn verdict(&self, key: &K, id: &[u8], purpose: Purpose, now: Instant) -> Verdict {
         let Some((gate, keeper)) = &self.gate else { return Verdict::Maybe };
         let verdict = gate.check(id, self.is_current(now));
         // The audit's own key would be its next sample, and it would never check another.
@@ -115,7 +116,7 @@ impl<K: Key, V: Value> Core<K, V> {
         verdict
     }
 
-    fn join(
+    pub(super) fn join(
         &self,
         flight: &Arc<Flight<K, V>>,
         mut demand: Demand,
@@ -151,7 +152,7 @@ impl<K: Key, V: Value> Core<K, V> {
         Ok(Begun::Flying(flight.clone()))
     }
 
-    fn start(
+    pub(super) fn start(
         self: &Arc<Self>,
         flights: &mut Flights<K, V>,
         key: K,
@@ -174,11 +175,17 @@ impl<K: Key, V: Value> Core<K, V> {
             seen: Vec::new(),
             lease: None,
             lock: None,
+            revising: None,
         })
     }
 
     /// `None` if the entry should be left alone.
-    fn refresh_priority(&self, entry: &Entry<K, V>, now: Instant, has_load: bool) -> Option<Priority> {
+    pub(super) fn refresh_priority(
+        &self,
+        entry: &Entry<K, V>,
+        now: Instant,
+        has_load: bool,
+    ) -> Option<Priority> {
         let life = &entry.row.life;
         if !has_load && self.loader.is_none() {
             None
@@ -234,20 +241,28 @@ impl<K: Key, V: Value> Core<K, V> {
     }
 
     /// A load that is not admitted by then is refused, so its callers hear that rather than a timeout.
-    fn queue_deadline(&self, now: Instant) -> Instant {
+    pub fn queue_deadline(&self, now: Instant) -> Instant {
         now + self.timeout - self.timeout / 10
     }
 
     #[inline]
-    pub fn count_answer(&self, source: Source, row: &Row<V>, now: Instant) {
+    pub fn count_answer(&self, source: Source, life: &Life, now: Instant) {
         self.counters.count(match source {
             Source::L1 => Event::L1Hit,
             Source::Gate => Event::GateRejection,
             Source::L2 => Event::L2Hit,
             Source::Loader => Event::Loaded,
         });
-        if now >= row.life.expires && source != Source::Loader {
+        if now >= life.expires && source != Source::Loader {
             self.counters.count(Event::StaleHit);
+        }
+    }
+
+    pub fn count_failure(&self, error: &Error) {
+        match error {
+            Error::Overloaded { .. } => self.counters.count(Event::Refusal),
+            Error::Timeout => self.counters.count(Event::Timeout),
+            _ => {}
         }
     }
 }
@@ -258,15 +273,21 @@ struct Refresh<V> {
     hits: u32,
 }
 
-fn plan<V>(started: Instant, standing: Option<Answer<V>>, demand: Demand, load: OwnLoad<V>) -> Plan<V> {
-    let wish = Wish { demand, load: load.and_then(|load| load()), watcher: None, permit: Weak::new() };
+pub(super) fn plan<V>(
+    started: Instant,
+    standing: Option<Answer<V>>,
+    demand: Demand,
+    load: OwnLoad<V>,
+) -> Plan<V> {
+    let wish =
+        Wish { demand, load: load.and_then(|load| load()), watcher: None, permit: Weak::new(), seen: None };
     Plan { started, standing: standing.map(Box::new), wish: Mutex::new(wish) }
 }
 
 impl<K, V> Begun<K, V> {
-    pub async fn answer(self) -> Result<Answer<V>> {
+    pub async fn answer(&self) -> Result<Answer<V>> {
         match self {
-            Self::Answered(answer) => Ok(answer),
+            Self::Answered(answer) => Ok(answer.clone()),
             Self::Flying(flight) => flight.outcome.wait().await.clone(),
         }
     }

@@ -11,10 +11,11 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 
-use super::{Core, Fleet};
+use super::{Core, Fleet, revise::Revising};
 use crate::{
     Key, LockGuard, Source, Value, batcher,
     budget::{Demand, Permit},
+    entry::Position,
     error::{Error, Result},
     flight,
     lease::Lease,
@@ -53,6 +54,8 @@ pub(crate) struct Wish<V> {
     pub watcher: Option<Arc<Notify>>,
     /// That of the loader call, once it runs.
     pub permit: Weak<Permit>,
+    /// In a revision, the last row that it looked at.
+    pub seen: Option<Box<Row<V>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,6 +81,7 @@ pub(crate) struct Job<K, V> {
     pub lease: Option<Lease>,
     /// With `locks`, the one that it had to wait for.
     pub lock: Option<Box<LockGuard>>,
+    pub revising: Option<Box<Revising<V>>>,
 }
 
 impl<K: Key, V: Value> Job<K, V> {
@@ -94,14 +98,21 @@ impl<K: Key, V: Value> Job<K, V> {
         (fleet.redis.shard_of(self.key_in_redis()), self)
     }
 
-    /// Whether a row from L2 ends this job. A refresh needs one that is not itself due.
-    pub fn accepts(&self, row: &Row<V>, now: Instant) -> bool {
-        match &self.flight.plan.standing {
-            Some(standing) if now < standing.row.life.ends => {
-                now < row.life.due && row.life.expires > standing.row.life.expires
+    /// The row from L2, if it ends this job.
+    pub fn accept(&mut self, row: Option<Row<V>>, stamp: Position, now: Instant) -> Option<Row<V>> {
+        let plan = &self.flight.plan;
+        match (&mut self.revising, &plan.standing) {
+            (Some(revising), _) => revising.consider(row, Some(stamp), &mut plan.wish.lock()),
+            (None, Some(standing)) if now < standing.row.life.ends => {
+                row.filter(|row| row.life.renews(&standing.row.life, now))
             }
-            _ => true,
+            _ => row,
         }
+    }
+
+    /// Background work queues first, so that no caller waits on a lease that is idle.
+    pub fn claims_at_once(&self) -> bool {
+        self.purpose == Purpose::Miss && !self.revising.as_ref().is_some_and(|revising| revising.only_looks())
     }
 
     /// Stores the row in L1, unless its key was invalidated meanwhile, and tells the callers.

@@ -13,6 +13,7 @@ mod changes;
 mod core;
 mod job;
 mod locking;
+mod revise;
 mod steps;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub(crate) use batches::Batches;
 pub(crate) use begin::{Begun, OwnLoad};
 pub(crate) use job::{Answer, Flight, Job, Plan, Purpose};
+pub(crate) use revise::Revision;
 use steps::Filling;
 use tokio::time::Instant;
 
@@ -55,15 +57,14 @@ async fn read<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
             continue;
         };
         let found = fleet.l2.decode(bytes.as_deref(), view.floor, view.clock, &core.lifetimes, now);
-        match found.row.filter(|row| job.accepts(row, now)) {
-            Some(row) if now < row.life.due => job.land(row, Source::L2),
+        match job.accept(found.row, found.stamp, now) {
+            Some(row) if now < row.life.due || job.revising.is_some() => job.land(row, Source::L2),
             Some(row) => core.land_due(job, row, &mut refreshes),
             None if found.leased => waiting.push(job),
             None => {
                 core.counters.add(Event::Undecodable, found.undecodable.into());
                 job.seen = found.fingerprint.to_vec();
-                // Background work queues first, so that no caller waits on a lease that is idle.
-                if job.purpose == Purpose::Miss { unclaimed.push(job) } else { to_load.push(job) }
+                if job.claims_at_once() { unclaimed.push(job) } else { to_load.push(job) }
             }
         }
     }
@@ -106,7 +107,7 @@ async fn claim<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) -> Vec
 
 /// The budget: jobs gather into batches while they wait for it.
 fn queue<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) {
-    for (core, batch) in core.batches.add(jobs) {
+    for (core, batch) in core.batches.add(revise::finish_without_load(core, jobs)) {
         tokio::spawn(load(core, batch));
     }
 }
@@ -122,14 +123,9 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
         }
         Err(refusal) => (jobs, Err(refusal)),
     };
-    let rows = match loaded {
-        Ok(rows) => rows,
-        Err(error) => return Job::fail_all(jobs, &error),
-    };
-    let fillings: Vec<_> =
-        jobs.into_iter().zip(rows).filter_map(|(job, row)| Filling::prepare(job, row)).collect();
-    if let Some(fleet) = &core.fleet {
-        fleet.fills.submit(fillings);
+    match loaded {
+        Ok(rows) => steps::store(&core, jobs.into_iter().zip(rows)),
+        Err(error) => Job::fail_all(jobs, &error),
     }
 }
 

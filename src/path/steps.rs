@@ -106,6 +106,16 @@ pub(super) async fn call_loader<K: Key, V: Value>(
     Ok(jobs.iter().zip(values).map(row).collect())
 }
 
+pub(super) fn store<K: Key, V: Value>(
+    core: &Core<K, V>,
+    rows: impl IntoIterator<Item = (Job<K, V>, Row<V>)>,
+) {
+    let fillings: Vec<_> = rows.into_iter().filter_map(|(job, row)| Filling::prepare(job, row)).collect();
+    if let Some(fleet) = &core.fleet {
+        fleet.fills.submit(fillings);
+    }
+}
+
 /// A loaded row on its way to Redis.
 pub(crate) struct Filling<K, V> {
     pub job: Job<K, V>,
@@ -117,7 +127,7 @@ pub(crate) struct Filling<K, V> {
 
 impl<K: Key, V: Value> Filling<K, V> {
     /// With its lane. A job that had no lease never writes to L2, so it lands here.
-    pub fn prepare(mut job: Job<K, V>, row: Row<V>) -> Option<(usize, Self)> {
+    fn prepare(mut job: Job<K, V>, row: Row<V>) -> Option<(usize, Self)> {
         let core = job.core.clone();
         let fleet = core.fleet.as_ref().and_then(|fleet| Some((fleet, fleet.log.view()?)));
         let (Some(lease), Some((fleet, view))) = (job.lease.take(), fleet) else {
@@ -132,8 +142,9 @@ impl<K: Key, V: Value> Filling<K, V> {
             tracing::debug!(cache = core.names.name(), "a value is too large for Redis, or can't be encoded");
             Vec::new()
         });
-        let expiry =
-            (row.life.expires < Instant::now() + SLOWEST_FILL).then(|| job.detach_at(row.life.expires));
+        // A reviser judges a row's age for itself.
+        let last = if job.revising.is_some() { row.life.ends } else { row.life.expires };
+        let expiry = (last < Instant::now() + SLOWEST_FILL).then(|| job.detach_at(last));
         let (lane, job) = job.in_lane(fleet);
         Some((lane, Self { job, row, fill: Fill { lease, entry, keep }, expiry }))
     }

@@ -9,7 +9,7 @@ use crate::{
     gate::Verdict,
     key,
     log::Record,
-    path::{self, Begun, Core, Purpose},
+    path::{self, Core, Purpose},
 };
 
 const EVERY: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ async fn exists<K: Key, V: Value>(core: &Arc<Core<K, V>>, key: &K) -> bool {
     let begun = core.begin(key, Instant::now(), Purpose::Audit, None, &mut jobs);
     path::dispatch(core, jobs);
     match begun {
-        Ok(begun) => Begun::answer(begun).await.is_ok_and(|answer| answer.row.value.is_some()),
+        Ok(begun) => begun.answer().await.is_ok_and(|answer| answer.row.value.is_some()),
         Err(_) => false,
     }
 }

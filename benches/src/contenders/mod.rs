@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// These two are cofferdam's defaults, which the others are given.
-const CAPACITY: u64 = 100_000;
-const TTL: Duration = Duration::from_secs(300);
+pub const CAPACITY: u64 = 100_000;
+pub const TTL: Duration = Duration::from_secs(300);
 
 pub trait Contender<K: Key>: Sized + Send + Sync + 'static {
     /// Starts an instance with an empty L1 and connections of its own, as a process would have.

@@ -1,0 +1,158 @@
+//! What a request asks of the cache.
+
+use std::{hash::Hasher, time::Duration};
+
+use axum::{
+    extract::OriginalUri,
+    http::{HeaderMap, HeaderName, Method, Uri, header, request::Parts},
+};
+use siphasher::sip128::Hasher128;
+
+use super::{
+    directives::{Directives, members},
+    harmless::{CREDENTIALS, Harmless},
+    paths::Generation,
+};
+
+/// With the URI, these say where the client sent the request.
+static PLACE: [HeaderName; 6] = [
+    header::HOST,
+    HeaderName::from_static("x-forwarded-host"),
+    HeaderName::from_static("x-forwarded-port"),
+    HeaderName::from_static("x-forwarded-proto"),
+    HeaderName::from_static("x-forwarded-scheme"),
+    HeaderName::from_static("x-scheme"),
+];
+
+/// Keyed by a secret, so that nobody can make two requests share one, or guess a credential from one.
+pub(super) type Digest = u128;
+
+/// A `GET` or a `HEAD`, apart from its body and extensions.
+#[derive(Clone, Copy)]
+pub(super) struct Ask<'a> {
+    pub method: &'a Method,
+    /// As the client sent it, and as routers and other layers have left it.
+    pub uris: [&'a Uri; 2],
+    pub headers: &'a HeaderMap,
+    pub identity: Option<&'a str>,
+}
+
+/// What an [`Ask`] borrows, for one that outlasts its request.
+pub(super) struct OwnedAsk {
+    method: Method,
+    uris: [Uri; 2],
+    headers: HeaderMap,
+    identity: Option<String>,
+}
+
+pub(super) fn sent_uri(request: &Parts) -> &Uri {
+    request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0)
+}
+
+impl OwnedAsk {
+    pub fn take_from(request: &mut Parts, identity: Option<String>) -> Self {
+        let uris = [sent_uri(request).clone(), request.uri.clone()];
+        Self { method: request.method.clone(), uris, headers: std::mem::take(&mut request.headers), identity }
+    }
+
+    pub fn get(&self) -> Ask<'_> {
+        let identity = self.identity.as_deref();
+        Ask { method: &self.method, uris: self.uris.each_ref(), headers: &self.headers, identity }
+    }
+}
+
+impl<'a> Ask<'a> {
+    pub fn of(request: &'a Parts, identity: Option<&'a str>) -> Self {
+        Self {
+            method: &request.method,
+            uris: [sent_uri(request), &request.uri],
+            headers: &request.headers,
+            identity,
+        }
+    }
+
+    pub fn path(self) -> &'a str {
+        self.uris[0].path()
+    }
+
+    /// Whether only the handler can answer it.
+    pub fn bypasses(self) -> bool {
+        self.headers
+            .keys()
+            .any(|name| matches!(*name, header::UPGRADE | header::IF_MATCH | header::IF_UNMODIFIED_SINCE))
+    }
+
+    /// Those that can force a handler call count only if the layer `obeys` them.
+    pub fn directives(self, obeys: bool) -> Directives {
+        let all = Directives::of(self.headers);
+        let Directives { no_store, only_if_cached, .. } = all;
+        if !obeys {
+            return Directives { no_store, only_if_cached, ..Directives::default() };
+        }
+        let has_pragma = !self.headers.contains_key(header::CACHE_CONTROL)
+            && members(self.headers, header::PRAGMA).any(|member| member.eq_ignore_ascii_case(b"no-cache"));
+        Directives { no_cache: all.no_cache || has_pragma || all.max_age == Some(Duration::ZERO), ..all }
+    }
+
+    /// Whether it comes from someone whom the layer can't name.
+    pub fn is_credentialed(self, harmless: &Harmless) -> bool {
+        self.identity.is_none()
+            && CREDENTIALS.iter().any(|name| self.headers.contains_key(name) && !harmless.contains(name))
+    }
+
+    /// Of the scheme, host, path and query.
+    pub fn address(self, generation: &Generation) -> Digest {
+        let mut hasher = generation.hasher();
+        let mut write = |tag: usize, part: &[u8]| write_part(&mut hasher, tag, part);
+        let targets = self.uris.map(|uri| uri.path_and_query().map_or("", |target| target.as_str()));
+        write(0, targets[0].as_bytes());
+        if targets[1] != targets[0] {
+            write(1, targets[1].as_bytes());
+        }
+        if let Some(authority) = self.uris[0].authority() {
+            write(2, self.uris[0].scheme_str().unwrap_or_default().as_bytes());
+            write(3, authority.as_str().as_bytes());
+        }
+        for (name, value) in self.headers {
+            if let Some(index) = PLACE.iter().position(|place| place == name) {
+                write(5 + index, value.as_bytes());
+            } else if name == header::FORWARDED {
+                let pairs =
+                    value.as_bytes().split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
+                let is_place = |pair: &&[u8]| !pair.first().is_some_and(|first| b"fFbB".contains(first));
+                // All but `for` and `by`.
+                pairs.filter(is_place).for_each(|pair| write(4, pair));
+            }
+        }
+        hasher.finish128().as_u128()
+    }
+
+    /// Of every line of one header, or of its absence.
+    pub fn print(self, name: &HeaderName, generation: &Generation) -> Digest {
+        let mut hasher = generation.hasher();
+        write_part(&mut hasher, 16, name.as_ref());
+        self.headers.get_all(name).iter().for_each(|line| write_part(&mut hasher, 17, line.as_bytes()));
+        hasher.finish128().as_u128()
+    }
+
+    /// The headers that may tell one person from another.
+    pub fn telling(self, harmless: &'a Harmless) -> impl Iterator<Item = &'a HeaderName> {
+        self.headers.keys().filter(|name| !harmless.contains(name))
+    }
+
+    /// Of all that may tell one person from another, in any order.
+    pub fn person(self, harmless: &'a Harmless, generation: &Generation) -> Digest {
+        let identity = self.identity.map_or(0, |identity| {
+            let mut hasher = generation.hasher();
+            write_part(&mut hasher, 18, identity.as_bytes());
+            hasher.finish128().as_u128()
+        });
+        self.telling(harmless).map(|name| self.print(name, generation)).fold(identity, Digest::wrapping_add)
+    }
+}
+
+/// The tag and the length keep each part from running into the next.
+fn write_part(hasher: &mut impl Hasher, tag: usize, part: &[u8]) {
+    hasher.write(&((part.len() as u64) << 8 | tag as u64).to_le_bytes());
+    hasher.write(part);
+}

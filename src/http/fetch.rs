@@ -1,0 +1,150 @@
+//! Running the handler, and making a page of its response.
+
+use std::time::{Duration, SystemTime};
+
+use axum::{
+    body::HttpBody,
+    http::{StatusCode, header},
+    response::Response,
+};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use headers::{ContentLength, Date, HeaderMapExt};
+use tokio::time::Instant;
+
+use super::{
+    body::{self, Copy, Limits},
+    head,
+    page::{Content, Page, Stored},
+    policy,
+    probe::Probe,
+    reply::{self, Status},
+    visit::{Stop, Visit},
+};
+use crate::budget::Permit;
+
+/// How long others wait for a body of unknown length, which may be a stream.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a response leaves for its slot.
+pub(super) enum Fetched {
+    /// It was about this moment or this request.
+    Nothing,
+    Now(Stored),
+    /// Its body is still coming, and is worth waiting for this long.
+    Later(BoxFuture<'static, Option<Stored>>, Duration),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// Others may be waiting for the response.
+    Leader,
+    Refresher,
+    Alone,
+}
+
+impl<E: Send + 'static> Visit<E> {
+    /// Leaves the handler's answer in `own`. With no `stop`, it passes through untouched.
+    pub async fn fetch(&self, stop: Option<&Stop>, role: Role) -> Fetched {
+        let Some(handler) = self.handler.lock().take() else { return Fetched::Nothing };
+        let (ask, asked) = (self.ask.get(), Instant::now());
+        let standing = stop.and_then(|stop| self.own_page(&stop.probe, stop.row.as_ref()));
+        let validating = standing.filter(|page| policy::has_validators(&page.headers));
+        let mut headers = ask.headers.clone();
+        let takes_conditions = self.may_load() && (role != Role::Alone || standing.is_some());
+        if takes_conditions {
+            head::ask_for_page(&mut headers, validating.map(|page| &page.headers));
+        }
+        let answer = handler(headers).await;
+        Permit::vacate();
+
+        let mut fetched = Fetched::Nothing;
+        let answer = answer.map(|mut response| {
+            let Some(stop) = stop else { return Status::BYPASS.mark(response) };
+            let validated =
+                validating.filter(|_| takes_conditions && response.status() == StatusCode::NOT_MODIFIED);
+            let confirmed = validated.is_none_or(|page| head::confirms(response.headers(), &page.headers));
+            if let Some(page) = validated {
+                let update = std::mem::take(response.headers_mut());
+                *response.headers_mut() =
+                    if confirmed { head::updated(&page.headers, update) } else { page.headers.clone() };
+                (*response.status_mut(), *response.body_mut()) = (page.status, page.body.clone().into());
+            }
+            // An error does not displace a page that could stand in for it.
+            let displaces = standing
+                .is_none_or(|page| page.status.is_server_error() || !response.status().is_server_error());
+            if confirmed && displaces && self.may_store(response.status()) {
+                fetched = self.copy(&stop.probe, &mut response, asked.elapsed(), role);
+            }
+            let status = match &fetched {
+                _ if validated.is_some() => Status::VALIDATED,
+                Fetched::Now(Stored { content: Content::Page(_), .. }) => Status::STORED,
+                _ => Status::MISS,
+            };
+            status.mark(if takes_conditions { reply::unless_modified(response, ask) } else { response })
+        });
+        *self.own.lock() = Some(answer);
+        fetched
+    }
+
+    /// A handler that ignores `Range` gives the page after all.
+    fn may_store(&self, status: StatusCode) -> bool {
+        self.may_load()
+            || (status == StatusCode::OK && self.ask.get().method != "HEAD" && !self.wishes.no_store)
+    }
+
+    fn copy(&self, probe: &Probe, response: &mut Response, delay: Duration, role: Role) -> Fetched {
+        let (ask, rules, status) = (self.ask.get(), &self.layer.rules, response.status());
+        let (address, credentialed) = (probe.address, ask.is_credentialed(&rules.harmless));
+        let length = response.headers().typed_get().map(|ContentLength(length)| length);
+        let length = length.or(response.body().size_hint().exact());
+        let terms = rules.policy.terms(status, response.headers(), credentialed, delay);
+        let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= rules.max_body_bytes as u64))
+        else {
+            return if policy::is_passing(status) {
+                Fetched::Nothing
+            } else {
+                Fetched::Now(self.marker(probe))
+            };
+        };
+        self.extend_generation(probe, terms.fresh + terms.grace() + self.layer.paths.margin / 2);
+
+        if !response.headers().contains_key(header::DATE) {
+            response.headers_mut().typed_insert(Date::from(SystemTime::now()));
+        }
+        let prints =
+            ask.telling(&rules.harmless).take(32).map(|name| ask.print(name, &probe.generation) as u32);
+        let mut page = Box::new(Page {
+            status,
+            headers: head::to_store(response.headers()),
+            body: Bytes::new(),
+            variant: probe.variant_of(ask, &terms, rules),
+            prints: prints.filter(|_| terms.personal).collect(),
+            terms,
+        });
+        let arrived = Instant::now();
+        let complete = move |body: Bytes| {
+            let is_whole = length.is_none_or(|length| length == body.len() as u64);
+            let waited = Duration::from_secs(arrived.elapsed().as_secs());
+            (page.body, page.terms.age, page.terms.fresh) =
+                (body, page.terms.age + waited, page.terms.fresh.saturating_sub(waited));
+            is_whole.then_some(Stored { address, content: Content::Page(page) })
+        };
+
+        let time = self.layer.pages.core.load_timeout / 2;
+        let alone = if length.is_some() || role == Role::Refresher { time } else { PATIENCE.min(time) };
+        let limits = Limits { bytes: rules.max_body_bytes, alone, time };
+        let copy;
+        (*response.body_mut(), copy) = body::tee(std::mem::take(response.body_mut()), limits);
+        match copy {
+            Copy::Whole(body) => complete(body).map_or(Fetched::Nothing, Fetched::Now),
+            Copy::Impossible => Fetched::Now(self.marker(probe)),
+            Copy::Later(body) => Fetched::Later(Box::pin(async move { complete(body.await.ok()??) }), alone),
+        }
+    }
+
+    pub fn marker(&self, probe: &Probe) -> Stored {
+        let credentialed = self.ask.get().is_credentialed(&self.layer.rules.harmless);
+        Stored { address: probe.address, content: Content::Pass { credentialed } }
+    }
+}

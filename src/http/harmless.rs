@@ -1,0 +1,58 @@
+//! The request headers that say nothing of who is asking, or for what.
+
+use std::collections::HashSet;
+
+use axum::http::{HeaderName, header};
+
+use crate::error::{Error, Result, require};
+
+/// `Origin` and `baggage` are not among them: responses often depend on those without saying so.
+const KNOWN: &str = "
+    host connection keep-alive proxy-connection te content-length
+    cache-control pragma if-none-match if-modified-since if-range range
+
+    user-agent referer accept accept-charset accept-encoding accept-language
+    dnt sec-gpc priority purpose sec-purpose save-data upgrade-insecure-requests
+    sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-fetch-storage-access
+    sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform
+
+    via forwarded x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto
+    x-forwarded-scheme x-forwarded-server x-scheme x-real-ip true-client-ip x-original-forwarded-for
+    cdn-loop cf-connecting-ip cf-ray cf-visitor x-amz-cf-id x-azure-ref x-request-start x-varnish
+    x-envoy-attempt-count x-envoy-expected-rq-timeout-ms x-envoy-external-address
+
+    traceparent tracestate x-request-id request-id x-correlation-id x-amzn-trace-id x-cloud-trace-context
+    b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags uber-trace-id sentry-trace
+    x-datadog-trace-id x-datadog-parent-id x-datadog-sampling-priority x-datadog-tags
+";
+
+pub(super) const CREDENTIALS: [HeaderName; 2] = [header::AUTHORIZATION, header::COOKIE];
+
+pub(super) struct Harmless(HashSet<HeaderName, foldhash::fast::RandomState>);
+
+impl Default for Harmless {
+    fn default() -> Self {
+        Self(KNOWN.split_whitespace().map(HeaderName::from_static).collect())
+    }
+}
+
+impl Harmless {
+    pub fn extend(&mut self, names: &[String], knows_callers: bool) -> Result<()> {
+        for name in names {
+            let unusable = |_| Error::setting("harmless_headers", format!("{name:?} is not a header's name"));
+            let name = HeaderName::try_from(name).map_err(unusable)?;
+            require(
+                knows_callers || !CREDENTIALS.contains(&name),
+                "harmless_headers",
+                "`Authorization` and `Cookie` tell callers apart, unless `identity` does",
+            )?;
+            self.0.insert(name);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn contains(&self, name: &HeaderName) -> bool {
+        self.0.contains(name)
+    }
+}

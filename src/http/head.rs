@@ -1,0 +1,53 @@
+//! What a cache changes in the headers that it passes on and stores (RFC 9111, sections 3.1, 3.2 and 4.3).
+
+use axum::http::{HeaderMap, HeaderName, header};
+use headers::{ETag, HeaderMapExt, IfNoneMatch};
+
+use super::directives::members;
+
+/// They are about one connection or one proxy. The age is kept apart.
+const NOT_STORED: &str = "age connection keep-alive proxy-connection te transfer-encoding upgrade \
+    proxy-authenticate proxy-authentication-info proxy-authorization";
+/// They describe the stored body, which a 304 leaves as it is.
+const NOT_UPDATED: [&str; 5] = ["content-length", "content-encoding", "content-range", "content-md5", "etag"];
+
+/// Asks for the whole page, unless it is the `stored` one. The client's conditions are applied afterwards.
+pub(super) fn ask_for_page(request: &mut HeaderMap, stored: Option<&HeaderMap>) {
+    for (validator, condition) in
+        [(header::ETAG, header::IF_NONE_MATCH), (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE)]
+    {
+        match stored.and_then(|stored| stored.get(validator)) {
+            Some(value) => request.insert(condition, value.clone()),
+            None => request.remove(condition),
+        };
+    }
+}
+
+pub(super) fn have_same_validators(one: &HeaderMap, other: &HeaderMap) -> bool {
+    [header::ETAG, header::LAST_MODIFIED].iter().all(|name| one.get(name) == other.get(name))
+}
+
+/// Whether a 304 is about the `stored` response, as far as it says.
+pub(super) fn confirms(not_modified: &HeaderMap, stored: &HeaderMap) -> bool {
+    let tags = not_modified.typed_get::<ETag>().zip(stored.typed_get::<ETag>());
+    tags.is_none_or(|(said, held)| !IfNoneMatch::from(said).precondition_passes(&held))
+}
+
+pub(super) fn updated(stored: &HeaderMap, mut not_modified: HeaderMap) -> HeaderMap {
+    NOT_UPDATED.into_iter().for_each(|name| _ = not_modified.remove(name));
+    let mut headers = stored.clone();
+    headers.remove(header::DATE);
+    headers.extend(not_modified);
+    headers
+}
+
+/// A copy that holds on to none of the buffers that the headers were read into.
+pub(super) fn to_store(response: &HeaderMap) -> HeaderMap {
+    let is_stored = |name: &HeaderName| {
+        !NOT_STORED.split(' ').any(|dropped| name == dropped)
+            && !members(response, header::CONNECTION)
+                .any(|dropped| dropped.eq_ignore_ascii_case(name.as_ref()))
+    };
+    let lines = response.iter().filter(|(name, _)| is_stored(name));
+    lines.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect()
+}

@@ -1,0 +1,106 @@
+use std::{fmt, sync::Arc};
+
+use axum::http::request::Parts;
+
+use super::{
+    Builder, CacheService,
+    harmless::Harmless,
+    page::Stored,
+    paths::{PathId, Paths},
+    policy::Policy,
+    probe::Slot,
+    splits::Splits,
+};
+use crate::{
+    Cache, Health, Stats,
+    error::{Error, Result},
+    gate::Verdict,
+};
+
+/// A tower layer that caches the responses to `GET`. Clones are cheap, and share everything.
+#[derive(Clone)]
+pub struct CacheLayer(pub(super) Arc<Shared>);
+
+pub(super) type OfRequest<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
+
+pub(super) struct Shared {
+    pub paths: Paths,
+    pub pages: Cache<Slot, Stored>,
+    pub rules: Rules,
+    pub splits: Splits,
+}
+
+/// The settings that only HTTP has.
+pub(super) struct Rules {
+    pub policy: Policy,
+    pub harmless: Harmless,
+    pub identity: Option<OfRequest<Option<String>>>,
+    pub gates: Vec<OfRequest<Verdict>>,
+    pub obeys_clients: bool,
+    pub max_body_bytes: usize,
+    pub max_variants: u32,
+}
+
+impl CacheLayer {
+    /// Starts the settings of a layer. Processes that use one `name` on one Redis share its pages.
+    pub fn builder(name: impl Into<String>) -> Builder {
+        Builder::new(name.into())
+    }
+
+    /// Says that what is at this path has changed, on every host, with every query string and in
+    /// every variant. In all else it is like [`Cache::invalidate`].
+    ///
+    /// Give the path as clients send it, with the prefix of any `nest`.
+    pub fn invalidate(&self, path: &str) -> impl Future<Output = Result<()>> + Send + use<> {
+        let path = path.split('?').next().filter(|path| path.starts_with('/'));
+        let delivery = path.map(|path| self.0.paths.cache.invalidate(&PathId::of(path)));
+        async {
+            delivery
+                .ok_or_else(|| Error::Key("a path begins with `/`, and has no scheme or host".into()))?
+                .await
+        }
+    }
+
+    /// Invalidates every path.
+    pub fn clear(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (paths, pages) = (self.0.paths.cache.clear(), self.0.pages.clear());
+        async { paths.await.and(pages.await) }
+    }
+
+    /// As [`Cache::sync`].
+    pub async fn sync(&self) -> Result<()> {
+        self.0.paths.cache.sync().await
+    }
+
+    /// What this process has counted since the layer was built.
+    pub fn stats(&self) -> Stats {
+        Stats { invalidations: self.0.paths.cache.stats().invalidations, ..self.0.pages.stats() }
+    }
+
+    /// The state of Redis and the budget. That of a [gate](Builder::gate) is in its own cache's health.
+    pub fn health(&self) -> Health {
+        let Health { redis, redis_error, log_lag, log_gaps, pending_invalidations, .. } =
+            self.0.paths.cache.health();
+        Health { redis, redis_error, log_lag, log_gaps, pending_invalidations, ..self.0.pages.health() }
+    }
+
+    /// As [`Cache::close`]. Later reads get a 503.
+    pub async fn close(&self) -> Result<()> {
+        let (paths, pages) = tokio::join!(self.0.paths.cache.close(), self.0.pages.close());
+        paths.and(pages)
+    }
+}
+
+impl<S> tower::Layer<S> for CacheLayer {
+    type Service = CacheService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CacheService { layer: self.0.clone(), inner }
+    }
+}
+
+impl fmt::Debug for CacheLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CacheLayer").field(&self.0.pages.core.names.name()).finish()
+    }
+}

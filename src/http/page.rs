@@ -1,0 +1,139 @@
+//! What is stored in a slot. The field names are a stored format.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, StatusCode};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::ask::Digest;
+
+/// How long requests are spared the wait for a response that could not be shared.
+const PASS: Duration = Duration::from_secs(10);
+/// What a header costs in memory beside its text.
+const HEADER_BYTES: usize = 128;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stored {
+    pub address: Digest,
+    pub content: Content,
+}
+
+/// A later format takes a new variant's name, which this one counts as a miss.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Content {
+    #[serde(rename = "page1")]
+    Page(Box<Page>),
+    /// Requests of this class run the handler for themselves.
+    #[serde(rename = "pass1")]
+    Pass { credentialed: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Page {
+    #[serde(with = "http_serde::status_code")]
+    pub status: StatusCode,
+    #[serde(with = "http_serde::header_map")]
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub terms: Terms,
+    /// Of what the response varies on, in the request that it answered.
+    pub variant: Digest,
+    /// A little of the digest of each telling header there, to find those that split pages.
+    pub prints: Vec<u32>,
+}
+
+/// To whom, and for how long, a page may be served.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub vary: Vec<String>,
+    /// It also varies on all that may tell one person from another.
+    pub personal: bool,
+    /// When it was stored.
+    pub age: Duration,
+    /// From then on. The other times count from the end of this one.
+    pub fresh: Duration,
+    pub while_revalidating: Duration,
+    pub if_error: Duration,
+    /// It is of use for its validators alone.
+    pub for_validation: Duration,
+    /// Not even a client's `max-stale` lets it be served stale.
+    pub strict: bool,
+}
+
+impl Terms {
+    pub fn grace(&self) -> Duration {
+        self.while_revalidating.max(self.if_error).max(self.for_validation)
+    }
+}
+
+impl Stored {
+    pub fn page(&self) -> Option<&Page> {
+        match &self.content {
+            Content::Page(page) => Some(page),
+            Content::Pass { .. } => None,
+        }
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.page().map_or(PASS, |page| page.terms.fresh)
+    }
+
+    pub fn grace(&self) -> Duration {
+        self.page().map_or(Duration::ZERO, |page| page.terms.grace())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.page().map_or(0, |page| {
+            let headers = page.headers.values().map(|value| value.len() + HEADER_BYTES);
+            size_of::<Page>() + page.body.len() + headers.sum::<usize>()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::paths::{Generation, PathId};
+
+    fn bytes<V: Serialize>(value: &V) -> Vec<u8> {
+        let header = crate::entry::Header { version: 0, stamp: 0, born: 0, due: 0, expires: 0 };
+        crate::entry::encode(header, Some(value)).unwrap().split_off(62)
+    }
+
+    #[test]
+    fn the_stored_bytes_are_pinned() {
+        let [age, fresh, while_revalidating, if_error, for_validation] =
+            [1, 2, 3, 4, 5].map(Duration::from_secs);
+        let vary = vec!["origin".into()];
+        let terms = Terms {
+            vary,
+            personal: true,
+            age,
+            fresh,
+            while_revalidating,
+            if_error,
+            for_validation,
+            strict: false,
+        };
+        let headers = HeaderMap::from_iter([("a".parse().unwrap(), "b".parse().unwrap())]);
+        let page =
+            Page { status: StatusCode::OK, headers, body: "hi".into(), terms, variant: 6, prints: vec![7] };
+        let digest = |last: u8| [&b"\xc4\x10"[..], &[0; 15], &[last]].concat();
+        let time = |seconds: u8| [&b"\x82\xa4secs"[..], &[seconds], b"\xa5nanos\0"].concat();
+        let start = [&b"\x82\xa7address"[..], &digest(8), b"\xa7content\x81"].concat();
+        #[rustfmt::skip]
+        let stored = [
+            &start[..], b"\xa5page1\x86\xa6status\xcc\xc8\xa7headers\x81\xa1a\xa1b\xa4body\xc4\x02hi",
+            b"\xa5terms\x88\xa4vary\x91\xa6origin\xa8personal\xc3\xa3age", &time(1), b"\xa5fresh", &time(2),
+            b"\xb2while_revalidating", &time(3), b"\xa8if_error", &time(4), b"\xaefor_validation", &time(5),
+            b"\xa6strict\xc2\xa7variant", &digest(6), b"\xa6prints\x91\x07",
+        ];
+        assert_eq!(bytes(&Stored { address: 8, content: Content::Page(page.into()) }), stored.concat());
+        let marker = [&start[..], b"\xa5pass1\x81\xaccredentialed\xc3"].concat();
+        assert_eq!(bytes(&Stored { address: 8, content: Content::Pass { credentialed: true } }), marker);
+        let generation = [&b"\x83\xa2id\x01\xa6secret\x92\x02\x03\xa8lifetime"[..], &time(1)].concat();
+        assert_eq!(bytes(&Generation { id: 1, secret: [2, 3], lifetime: age }), generation);
+        assert_eq!(serde_json::to_string(&PathId::of("/products/%342")).unwrap(), "11754910809404434153");
+    }
+}

@@ -1,0 +1,169 @@
+//! Reads whose caller decides what is to happen from the row that is there, as the HTTP layer must.
+//!
+//! They take the same path as any other. The decision is made again for each row that is found on
+//! the way, and a lease is granted only if Redis still holds the last of them.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Answer, Begun, Core, Job, Purpose, begin::plan, job::Wish, steps};
+use crate::{
+    Key, Source, Value,
+    budget::{Demand, Priority},
+    entry::Position,
+    error::{Error, Result},
+    key,
+    loader::Load,
+    row::{Life, Row},
+    stats::Event,
+};
+
+pub(crate) enum Revision<V> {
+    /// Answer with the row. If there is none, the read ends in [`Error::NoLoader`].
+    Keep,
+    Load(Load<V>),
+    /// Store this in its place, which spends no budget.
+    Put(Arc<V>),
+}
+
+type Reviser<V> = Box<dyn Fn(Option<&Row<V>>) -> Revision<V> + Send + Sync>;
+
+pub(crate) struct Revising<V> {
+    revise: Reviser<V>,
+    next: Next<V>,
+}
+
+enum Next<V> {
+    Nothing,
+    Load,
+    /// A value may be made from the row that it replaces, so it takes over that row's place in the
+    /// log: an invalidation that is delivered late must still find it old.
+    Put(Arc<V>, Option<Position>),
+}
+
+impl<V> Revising<V> {
+    /// Gives the row back if it is to be kept.
+    pub(super) fn consider(
+        &mut self,
+        row: Option<Row<V>>,
+        stamp: Option<Position>,
+        wish: &mut Wish<V>,
+    ) -> Option<Row<V>> {
+        let revision = (self.revise)(row.as_ref());
+        self.note(revision, stamp.filter(|_| row.is_some()), wish);
+        wish.seen = row.clone().map(Box::new).or(wish.seen.take());
+        row.filter(|_| self.only_looks())
+    }
+
+    fn note(&mut self, revision: Revision<V>, stamp: Option<Position>, wish: &mut Wish<V>) {
+        (self.next, wish.load) = match revision {
+            Revision::Keep => (Next::Nothing, None),
+            Revision::Load(load) => (Next::Load, Some(load)),
+            Revision::Put(value) => (Next::Put(value, stamp), None),
+        };
+    }
+
+    pub(super) fn only_looks(&self) -> bool {
+        matches!(self.next, Next::Nothing)
+    }
+}
+
+impl<K: Key, V: Value> Core<K, V> {
+    /// If the key has a flight already, this joins it, and `revise` has no say in how that ends.
+    pub fn revise(
+        self: &Arc<Self>,
+        key: &K,
+        purpose: Purpose,
+        demand: Demand,
+        revise: impl Fn(Option<&Row<V>>) -> Revision<V> + Send + Sync + 'static,
+    ) -> Result<Begun<K, V>> {
+        let (hash, now) = (self.l1.hash(key), Instant::now());
+        let mut flights = self.lock(hash)?;
+        let flight = flights.find(hash, key);
+        let held = self.l1.get(hash, key).map(|entry| entry.row.clone());
+        let held = held.or_else(|| flight?.plan.wish.lock().seen.as_deref().cloned());
+        let held = held.filter(|row| now < row.life.ends);
+        let revision = match (revise(held.as_ref()), &held, flight) {
+            (Revision::Keep, Some(row), _) => {
+                return Ok(Begun::Answered(Answer { row: row.clone(), source: Source::L1 }));
+            }
+            (_, _, Some(flight)) => return self.join(flight, demand, None, now),
+            (revision, ..) => revision,
+        };
+
+        let mut plan = plan(now, None, demand, None);
+        let mut revising = Revising { revise: Box::new(revise), next: Next::Nothing };
+        revising.note(revision, None, plan.wish.get_mut());
+        plan.wish.get_mut().seen = held.map(Box::new);
+        let mut job = self.start(&mut flights, key.clone(), &key::json(key)?, plan, purpose)?;
+        drop(flights);
+        job.revising = Some(Box::new(revising));
+        self.counters.add(Event::Refresh, matches!(purpose, Purpose::Refresh(_)).into());
+        let flight = job.flight.clone();
+        super::dispatch(self, vec![job]);
+        Ok(Begun::Flying(flight))
+    }
+
+    /// A revision that never loads: `amend` gives the value to put, if any.
+    pub fn amend(
+        self: &Arc<Self>,
+        key: &K,
+        amend: impl Fn(Option<&Row<V>>) -> Option<Arc<V>> + Send + Sync + 'static,
+    ) -> Result<Begun<K, V>> {
+        let demand = Demand::background(Priority::Patient, None);
+        self.revise(key, Purpose::Miss, demand, move |row| amend(row).map_or(Revision::Keep, Revision::Put))
+    }
+
+    /// How to refresh the key's row now, if a hit on one with this `life` should. Attempts are spaced out.
+    pub fn refresh_of(&self, key: &K, life: &Life, now: Instant) -> Option<(Purpose, Demand)> {
+        if now < life.due && self.is_current(now) {
+            return None;
+        }
+        let hash = self.l1.hash(key);
+        let flights = self.lock(hash).ok().filter(|flights| flights.find(hash, key).is_none())?;
+        let (priority, hits) = match self.l1.get(hash, key) {
+            Some(entry) => {
+                let priority = self.refresh_priority(&entry, now, true)?;
+                entry.note_refresh(now);
+                (priority, entry.hits() / 2)
+            }
+            None => (now >= life.due).then_some((Priority::Ordinary, 0))?,
+        };
+        drop(flights);
+        Some((Purpose::Refresh(hits), Demand::background(priority, Some(self.queue_deadline(now)))))
+    }
+}
+
+impl<K, V> Begun<K, V> {
+    /// The last row that was found under the key, whatever came of it.
+    pub fn seen(&self) -> Option<Row<V>> {
+        match self {
+            Self::Answered(answer) => Some(answer.row.clone()),
+            Self::Flying(flight) => flight.plan.wish.lock().seen.as_deref().cloned(),
+        }
+    }
+}
+
+/// Ends the jobs that need no loader, and gives back the others.
+pub(super) fn finish_without_load<K: Key, V: Value>(
+    core: &Core<K, V>,
+    mut jobs: Vec<Job<K, V>>,
+) -> Vec<Job<K, V>> {
+    let needs_no_load = |job: &mut Job<K, V>| {
+        job.revising.as_ref().is_some_and(|revising| !matches!(revising.next, Next::Load))
+    };
+    for mut job in jobs.extract_if(.., needs_no_load) {
+        let Some(Next::Put(value, stamp)) = job.revising.as_ref().map(|revising| &revising.next) else {
+            job.report(Err(Error::NoLoader));
+            continue;
+        };
+        let life = core.lifetimes.begin(Some(value), Duration::ZERO, core.lifetimes.jitter);
+        let row = Row { value: Some(value.clone()), life };
+        if let (Some(lease), Some(stamp)) = (&mut job.lease, stamp) {
+            lease.stamp = *stamp;
+        }
+        steps::store(core, [(job, row)]);
+    }
+    jobs
+}
