@@ -26,6 +26,7 @@ struct State {
     holds: VecDeque<(oneshot::Sender<()>, oneshot::Receiver<Outcome>)>,
     latency: Duration,
     down: bool,
+    calls: usize,
 }
 
 impl Database {
@@ -58,6 +59,13 @@ impl Database {
         let (outcome, decided) = oneshot::channel();
         self.0.lock().holds.push_back((arrive, decided));
         Hold { arrived, outcome }
+    }
+
+    /// Numbers the calls of a handler, from 1.
+    pub fn next_call(&self) -> usize {
+        let mut state = self.0.lock();
+        state.calls += 1;
+        state.calls
     }
 
     pub fn queries(&self) -> usize {
