@@ -72,6 +72,9 @@ where
             }));
         }
 
+        if layer.is_around(&head) {
+            return Either::Right(handle(self.inner.clone(), head, body).boxed());
+        }
         let identity = layer.rules.identity.as_ref().and_then(|identity_of| identity_of(&head));
         let ask = Ask::of(&head, identity.as_deref());
         let bypasses = ask.bypasses() || !(body.is_end_stream() || body.size_hint().exact() == Some(0));
@@ -81,6 +84,7 @@ where
         let Some(priority) = layer.admit(&head) else {
             return Either::Left(ready(Ok(Status::ABSENT.mark(StatusCode::NOT_FOUND.into_response()))));
         };
+        head.extensions.get_or_insert_default::<Within>().0.push(layer.clone());
         let (ask, inner) = (OwnedAsk::take_from(&mut head, identity), self.inner.clone());
         let handler = Box::new(move |headers| {
             head.headers = headers;
@@ -98,7 +102,17 @@ where
     Ok(inner.oneshot(Request::from_parts(head, body)).await?.map(Body::new))
 }
 
+/// The layers that a request has come through.
+#[derive(Clone, Default)]
+struct Within(Vec<Arc<Shared>>);
+
 impl Shared {
+    /// A layer inside itself would wait for its own load, and answer its own refresh with the old page.
+    fn is_around(&self, request: &Parts) -> bool {
+        let is_this = |outer: &Arc<Self>| outer.pages.core.names.name() == self.pages.core.names.name();
+        request.extensions.get::<Within>().is_some_and(|within| within.0.iter().any(is_this))
+    }
+
     /// The fast path: a page in the front of L1, which holds only what is fresh and needs no refresh.
     fn hit(&self, ask: Ask) -> Option<Response> {
         let (core, rules) = (&self.pages.core, &self.rules);

@@ -114,8 +114,11 @@ impl<E: Send + 'static> Visit<E> {
                 }
                 _ => Revision::Keep,
             };
-            let (_, begun) =
-                latest.insert((probe, core.revise(&slot, Purpose::Miss, self.demand(), revise)?));
+            let (_, begun) = match core.revise(&slot, Purpose::Miss, self.demand(), revise) {
+                // The handler has asked for the page that it is making.
+                Err(Error::Cycle) => return self.pass(None).await,
+                begun => latest.insert((probe, begun?)),
+            };
             let answer = tokio::select! {
                 biased;
                 answer = begun.answer() => answer,
@@ -134,8 +137,6 @@ impl<E: Send + 'static> Visit<E> {
                     None => return self.pass(Some(Stop { probe, slot, row: None })).await,
                 },
                 Err(Error::NoLoader) => (None, Source::L2),
-                // The layer has been put around itself.
-                Err(Error::Cycle) => return self.pass(None).await,
                 Err(error) => return Err(error),
             };
             let stop = Stop { probe, slot, row };
