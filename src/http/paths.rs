@@ -57,6 +57,13 @@ impl Paths {
         self.cache.core.l1.peek(&path, |hot| hot.value.as_deref().copied())?
     }
 
+    /// Whether it has heard every invalidation. They come by this cache's log, which may be on another
+    /// shard than that of the pages.
+    #[inline]
+    pub fn is_current(&self, now: Instant) -> bool {
+        self.cache.core.is_current(now)
+    }
+
     /// A new one is short-lived, so that paths with no page soon leave nothing behind.
     pub async fn current(&self, path: PathId) -> Result<Generation> {
         if let Some(generation) = self.hit(path) {

@@ -187,7 +187,7 @@ impl<E: Send + 'static> Visit<E> {
         let status = match source {
             Source::Loader => Status::COLLAPSED,
             _ if now >= life.expires => Status::STALE,
-            _ if core.is_current(now) => Status::HIT,
+            _ if self.layer.paths.is_current(now) => Status::HIT,
             _ => Status::CUT_OFF,
         };
         status.mark(reply::from_page(page, now - life.born, self.ask.get()))
