@@ -50,16 +50,18 @@ impl<E: Send + 'static> Visit<E> {
 
     /// Refreshes the page that was `found`, if it is due. Or else a slot that was `passed` on the way to
     /// it and is about to end, since the way would end with it. If that slot's own page were hot, it
-    /// would have been refreshed by now.
+    /// would have been refreshed by now. The page right behind it has the first turn, since it may be
+    /// out of reach once another has moved up.
     pub fn keep_warm(self: &Arc<Self>, found: Stop, passed: Vec<Stop>, source: Source) {
         let (core, now) = (&self.layer.pages.core, Instant::now());
         if let Some(row) = found.row.as_ref().filter(|_| source == Source::L2) {
             self.extend_generation(&found.probe, row.life.ends - now);
         }
-        let is_ending = |stop: &Stop| {
-            stop.row.as_ref().is_some_and(|Row { life, .. }| now + (life.expires - life.due) / 2 >= life.ends)
-        };
-        let stops = [found].into_iter().chain(passed.into_iter().filter(is_ending));
+        let ending = passed.into_iter().rev().zip(1..).filter_map(|(stop, distance)| {
+            let life = stop.row.as_ref()?.life;
+            (now + (life.expires - life.due) / (2 * distance) >= life.ends).then_some(stop)
+        });
+        let stops = [found].into_iter().chain(ending);
         let due = stops.filter(|_| self.may_load()).find_map(|Stop { probe, slot, row }| {
             let life = row?.life;
             Some((probe, slot, life, core.refresh_of(&slot, &life, now)?))

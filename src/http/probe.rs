@@ -23,19 +23,21 @@ pub(super) struct Probe {
     pub address: Digest,
     /// What sets the request apart from the last entry for its address.
     variant: Digest,
+    /// From the place of that variant.
+    offset: u8,
     passed: u8,
 }
 
 impl Probe {
     #[inline]
     pub fn first(ask: Ask, generation: Generation) -> Self {
-        Self { address: ask.address(&generation), generation, variant: 0, passed: 0 }
+        Self { address: ask.address(&generation), generation, variant: 0, offset: 0, passed: 0 }
     }
 
     /// `None` once it has looked far enough.
     #[inline]
     pub fn slot(&self, rules: &Rules) -> Option<Slot> {
-        let place = ((self.address ^ self.variant) as u32).wrapping_add(self.passed.into());
+        let place = ((self.address ^ self.variant) as u32).wrapping_add(self.offset.into());
         (self.passed < MAX_PROBES).then(|| (self.generation.id, place % rules.max_variants))
     }
 
@@ -44,7 +46,7 @@ impl Probe {
     pub fn past(&self, stored: &Stored, ask: Ask, rules: &Rules) -> Option<Self> {
         let class = || ask.is_credentialed(&rules.harmless);
         let variant = match &stored.content {
-            _ if stored.address != self.address => self.variant,
+            _ if stored.address != self.address => 0,
             Content::Page(page) => match self.variant_of(ask, &page.terms, rules) {
                 variant if variant == page.variant => return None,
                 // Such requests have no pages of their own, so they share one marker.
@@ -54,7 +56,10 @@ impl Probe {
             Content::Pass { credentialed } if *credentialed == class() => return None,
             Content::Pass { .. } => 0,
         };
-        Some(Self { variant, passed: self.passed + 1, ..*self })
+        // A variant's place does not depend on how long the way to it is, since that changes.
+        let offset = if self.variant == 0 && variant != 0 { 0 } else { self.offset + 1 };
+        let variant = if variant == 0 { self.variant } else { variant };
+        Some(Self { variant, offset, passed: self.passed + 1, ..*self })
     }
 
     #[inline]
