@@ -24,7 +24,7 @@ use super::{
 use crate::budget::Permit;
 
 /// How long others wait for a body of unknown length, which may be a stream.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a response leaves for its slot.
 pub(super) enum Fetched {
@@ -133,13 +133,18 @@ impl<E: Send + 'static> Visit<E> {
 
         let time = self.layer.pages.core.load_timeout / 2;
         let alone = if length.is_some() || role == Role::Refresher { time } else { PATIENCE.min(time) };
+        // Waiters need time left to run the handler for themselves.
+        let patience =
+            if role == Role::Refresher { alone } else { alone.min(self.layer.pages.core.timeout / 4) };
         let limits = Limits { bytes: rules.max_body_bytes, alone, time };
         let copy;
         (*response.body_mut(), copy) = body::tee(std::mem::take(response.body_mut()), limits);
         match copy {
             Copy::Whole(body) => complete(body).map_or(Fetched::Nothing, Fetched::Now),
             Copy::Impossible => Fetched::Now(self.marker(probe)),
-            Copy::Later(body) => Fetched::Later(Box::pin(async move { complete(body.await.ok()??) }), alone),
+            Copy::Later(body) => {
+                Fetched::Later(Box::pin(async move { complete(body.await.ok()??) }), patience)
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use axum::{
 use tokio::time::{Instant, timeout};
 
 use super::{
-    fetch::{Fetched, Role},
+    fetch::{Fetched, PATIENCE, Role},
     head,
     page::Stored,
     probe::{Probe, Slot},
@@ -84,10 +84,10 @@ impl<E: Send + 'static> Visit<E> {
         core.counters.count(Event::Pass);
         match (permit.scope(self.fetch(stop.as_ref(), Role::Alone)).await, stop) {
             (Fetched::Now(stored), Some(stop)) => {
-                // So that the client's next request finds it.
+                // So that the client's next request finds it. But the slot may be busy with another's load.
                 let is_awaited = stored.page().is_some_and(|page| !page.terms.fresh.is_zero());
                 if let Some(put) = self.put(&stop, stored).filter(|_| is_awaited) {
-                    let _ = put.answer().await;
+                    let _ = timeout(PATIENCE, put.answer()).await;
                 }
             }
             (Fetched::Later(page, _), Some(stop)) => self.put_later(stop, page),
