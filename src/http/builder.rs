@@ -25,6 +25,10 @@ use crate::{
 /// Leaves room for the headers in a value of Redis.
 const LARGEST_BODY: usize = 15 << 20;
 
+/// Any client can make a path's record, so those with no page must not last, whatever the timeouts are.
+const LONGEST_MARGIN: Duration = Duration::from_secs(300);
+const FEWEST_PATHS: u64 = 10_000;
+
 /// The settings of a [`CacheLayer`]. Those that a [`Cache`] has too mean the same here.
 #[must_use]
 pub struct Builder {
@@ -33,6 +37,8 @@ pub struct Builder {
     rules: Rules,
     harmless: Vec<String>,
     lacks_gate: bool,
+    has_redis: bool,
+    local_capacity: Option<u64>,
 }
 
 /// Settings that the cache of pages takes as they are.
@@ -60,12 +66,21 @@ impl Builder {
             max_variants: 1024,
         };
         let paths = Paths::builder(&name);
-        Self { pages, paths, rules, harmless: Vec::new(), lacks_gate: false }.local_bytes(256 << 20)
+        Self {
+            pages,
+            paths,
+            rules,
+            harmless: Vec::new(),
+            lacks_gate: false,
+            has_redis: false,
+            local_capacity: None,
+        }
+        .local_bytes(256 << 20)
     }
 
     /// Shares pages, leases, invalidations and the rate with the fleet.
     pub fn redis(self, redis: &Redis) -> Self {
-        Self { pages: self.pages.redis(redis), paths: self.paths.redis(redis), ..self }
+        Self { pages: self.pages.redis(redis), paths: self.paths.redis(redis), has_redis: true, ..self }
     }
 
     /// The lifetime of a response that states none. Without it, such a response is not stored.
@@ -94,7 +109,7 @@ impl Builder {
 
     /// Bounds it by their number instead. Zero turns it off.
     pub fn local_capacity(self, pages: u64) -> Self {
-        Self { pages: self.pages.local_capacity(pages), paths: self.paths.local_capacity(pages), ..self }
+        Self { pages: self.pages.local_capacity(pages), local_capacity: Some(pages), ..self }
     }
 
     as_for_a_cache! {
@@ -203,8 +218,15 @@ impl Builder {
         require(rules.max_variants > 0, "max_variants", "it must be at least 1")?;
         require(!self.lacks_gate, "gate", "its cache must be built with `known_keys`")?;
         rules.harmless.extend(&self.harmless, rules.identity.is_some())?;
-        let (pages, paths) = tokio::try_join!(self.pages.build(), self.paths.build())?;
-        let paths = Paths { cache: paths, margin: pages.core.timeout + pages.core.load_timeout };
+        // Requests can share a call only if they find the same record of their path, here or in Redis.
+        let paths = match self.local_capacity {
+            Some(pages) if self.has_redis => self.paths.local_capacity(pages),
+            Some(pages) => self.paths.local_capacity(pages.max(FEWEST_PATHS)),
+            None => self.paths,
+        };
+        let (pages, paths) = tokio::try_join!(self.pages.build(), paths.build())?;
+        let margin = LONGEST_MARGIN.min(pages.core.timeout + pages.core.load_timeout);
+        let paths = Paths { cache: paths, margin };
         Ok(CacheLayer(Arc::new(Shared { paths, pages, rules, splits: Splits::default() })))
     }
 }
