@@ -119,8 +119,10 @@ impl<'a> Ask<'a> {
             } else if name == header::FORWARDED {
                 let pairs =
                     value.as_bytes().split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
-                let is_place = |pair: &&[u8]| !pair.first().is_some_and(|first| b"fFbB".contains(first));
-                // All but `for` and `by`.
+                let is_place = |pair: &&[u8]| {
+                    let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
+                    !(name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by"))
+                };
                 pairs.filter(is_place).for_each(|pair| write(4, pair));
             }
         }
