@@ -50,6 +50,8 @@ impl<E: Send + 'static> Visit<E> {
         let (ask, asked) = (self.ask.get(), Instant::now());
         let standing = stop.and_then(|stop| self.own_page(&stop.probe, stop.row.as_ref()));
         let validating = standing.filter(|page| policy::has_validators(&page.headers));
+        let row = standing.and(stop).and_then(|stop| stop.row.as_ref());
+        let is_fresh = row.is_some_and(|row| asked < row.life.expires);
         let mut headers = ask.headers.clone();
         let takes_conditions = self.may_load() && (role != Role::Alone || standing.is_some());
         if takes_conditions {
@@ -73,18 +75,36 @@ impl<E: Send + 'static> Visit<E> {
             // An error does not displace a page that could stand in for it.
             let displaces = standing
                 .is_none_or(|page| page.status.is_server_error() || !response.status().is_server_error());
-            if confirmed && displaces && self.may_store(response.status()) {
+            let is_outdated = standing.is_some_and(|page| is_fresh && self.head_refutes(page, &response));
+            if !confirmed || is_outdated {
+                // So that the next request asks for the page with no conditions.
+                fetched = Fetched::Now(self.marker(&stop.probe));
+            } else if displaces && self.may_store(response.status()) {
                 fetched = self.copy(&stop.probe, &mut response, asked.elapsed(), role);
             }
+            let [forwarded, stored, not_modified] = match (standing, is_fresh) {
+                (None, _) => [Status::MISS, Status::STORED, Status::MISS],
+                (_, false) => [Status::EXPIRED, Status::EXPIRED_STORED, Status::VALIDATED],
+                (_, true) => [Status::FORCED, Status::FORCED_STORED, Status::FORCED_VALIDATED],
+            };
             let status = match &fetched {
-                _ if validated.is_some() => Status::VALIDATED,
-                Fetched::Now(Stored { content: Content::Page(_), .. }) => Status::STORED,
-                _ => Status::MISS,
+                _ if validated.is_some() => not_modified,
+                Fetched::Now(Stored { content: Content::Page(_), .. }) => stored,
+                _ => forwarded,
             };
             status.mark(if takes_conditions { reply::unless_modified(response, ask) } else { response })
         });
         *self.own.lock() = Some(answer);
         fetched
+    }
+
+    /// Whether this is a `HEAD`, and its response shows that the page has changed (RFC 9111, section 4.3.5).
+    fn head_refutes(&self, page: &Page, response: &Response) -> bool {
+        let length = response.headers().typed_get().map(|ContentLength(length)| length);
+        let is_same = page.status == StatusCode::OK
+            && head::confirms(response.headers(), &page.headers)
+            && length.is_none_or(|length| length == page.body.len() as u64);
+        self.ask.get().method == "HEAD" && response.status() == StatusCode::OK && !is_same
     }
 
     /// A handler that ignores `Range` gives the page after all.

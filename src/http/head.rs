@@ -1,7 +1,6 @@
 //! What a cache changes in the headers that it passes on and stores (RFC 9111, sections 3.1, 3.2 and 4.3).
 
-use axum::http::{HeaderMap, HeaderName, header};
-use headers::{ETag, HeaderMapExt, IfNoneMatch};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use super::directives::members;
 
@@ -27,10 +26,16 @@ pub(super) fn have_same_validators(one: &HeaderMap, other: &HeaderMap) -> bool {
     [header::ETAG, header::LAST_MODIFIED].iter().all(|name| one.get(name) == other.get(name))
 }
 
-/// Whether a 304 is about the `stored` response, as far as it says.
-pub(super) fn confirms(not_modified: &HeaderMap, stored: &HeaderMap) -> bool {
-    let tags = not_modified.typed_get::<ETag>().zip(stored.typed_get::<ETag>());
-    tags.is_none_or(|(said, held)| !IfNoneMatch::from(said).precondition_passes(&held))
+/// Whether a 304, or the response to a `HEAD`, is about the `stored` response, as far as it says.
+pub(super) fn confirms(said: &HeaderMap, stored: &HeaderMap) -> bool {
+    let [tag, held] = [said, stored].map(|headers| headers.get(header::ETAG).map(HeaderValue::as_bytes));
+    let date = said.get(header::LAST_MODIFIED);
+    match (tag, held) {
+        // A weak tag matches its strong twin, but not the other way round.
+        (Some(tag), Some(held)) => tag == held || tag.strip_prefix(b"W/") == Some(held),
+        _ if date.is_some() => date == stored.get(header::LAST_MODIFIED),
+        _ => tag.is_none(),
+    }
 }
 
 pub(super) fn updated(stored: &HeaderMap, mut not_modified: HeaderMap) -> HeaderMap {
