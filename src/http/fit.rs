@@ -1,5 +1,7 @@
 //! Whether a stored page may answer a request (RFC 9111, section 4).
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{
@@ -35,7 +37,10 @@ impl<'a> Fit<'a> {
         let leeway =
             terms.while_revalidating.max(wishes.max_stale.filter(|_| !terms.strict).unwrap_or_default());
         let is_servable = now < life.expires + leeway;
+        // A client that limits the age takes nothing stale, unless it says how much.
+        let tolerance = wishes.max_stale.or(wishes.max_age.and(Some(Duration::ZERO)));
         let is_wanted = !wishes.no_cache
+            && tolerance.is_none_or(|time| now < life.expires + time)
             && wishes.max_age.is_none_or(|age| terms.age + (now - life.born) <= age)
             && wishes.min_fresh.is_none_or(|time| now + time < life.expires);
         let is_born_stale = (terms.fresh + terms.while_revalidating).is_zero();

@@ -56,9 +56,12 @@ impl Policy {
             return None;
         }
 
-        let date = headers.typed_get::<Date>().map_or_else(now, SystemTime::from);
+        // In whole seconds, as dates are.
+        let now = SystemTime::from(Date::from(SystemTime::now()));
+        let date = headers.typed_get::<Date>().map_or(now, SystemTime::from);
         let stated = stated_lifetime(&said, headers, date);
-        let age = initial_age(headers, date, delay)?;
+        let age = stated_age(headers)? + Duration::from_secs(delay.as_secs());
+        let age = age.max(now.duration_since(date).unwrap_or_default());
         let fresh = match stated {
             Some(lifetime) => lifetime.saturating_sub(age),
             None if is_null => {
@@ -82,7 +85,8 @@ impl Policy {
             while_revalidating: stale(said.stale_while_revalidate),
             if_error: stale(said.stale_if_error),
             for_validation: validated.map_or(Duration::ZERO, |time| time.clamp(VALIDATION[0], VALIDATION[1])),
-            strict,
+            // `max-stale` would count from its arrival, when it was stale already.
+            strict: strict || !overdue.is_zero(),
         };
         (!(fresh + terms.grace()).is_zero()).then_some(terms)
     }
@@ -101,19 +105,13 @@ fn stated_lifetime(said: &Directives, headers: &HeaderMap, date: SystemTime) -> 
 }
 
 /// `None` if the response's `Age` is not one number, since it could then be of any age.
-fn initial_age(headers: &HeaderMap, date: SystemTime, delay: Duration) -> Option<Duration> {
+fn stated_age(headers: &HeaderMap) -> Option<Duration> {
     let mut lines = headers.get_all(header::AGE).iter();
-    let said = match (lines.next(), lines.next()) {
-        (None, _) => Duration::ZERO,
-        (Some(age), None) => seconds(age.as_bytes())?,
-        _ => return None,
-    };
-    Some(now().duration_since(date).unwrap_or_default().max(said + Duration::from_secs(delay.as_secs())))
-}
-
-/// In whole seconds, as dates are.
-fn now() -> SystemTime {
-    Date::from(SystemTime::now()).into()
+    match (lines.next(), lines.next()) {
+        (None, _) => Some(Duration::ZERO),
+        (Some(age), None) => seconds(age.as_bytes()),
+        _ => None,
+    }
 }
 
 /// `None` if no other request can match.
