@@ -34,7 +34,10 @@ impl Write {
             let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| {
                 let url = self.url.as_ref()?;
                 let named = url.join(response.headers().get(name)?.to_str().ok()?).ok()?;
-                (named.authority() == url.authority()).then(|| PathId::of(named.path()))
+                // Behind a proxy that ends TLS, either scheme may be ours.
+                let is_ours =
+                    matches!(named.scheme(), "http" | "https") && named.authority() == url.authority();
+                is_ours.then(|| PathId::of(named.path()))
             });
             paths.extend(named.into_iter().flatten());
             let _ = self.layer.paths.cache.invalidate_many(paths).await;
