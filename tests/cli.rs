@@ -1,6 +1,9 @@
 //! The `cofferdam` command, run as a user runs it.
 
 #[allow(dead_code)]
+#[path = "support/process.rs"]
+mod process;
+#[allow(dead_code)]
 #[path = "support/server.rs"]
 mod server;
 

@@ -4,6 +4,9 @@
 #[path = "../support/deployment.rs"]
 mod deployment;
 #[allow(dead_code)]
+#[path = "../support/process.rs"]
+mod process;
+#[allow(dead_code)]
 #[path = "../support/server.rs"]
 mod server;
 

@@ -5,6 +5,8 @@
 
 pub mod database;
 pub mod deployment;
+pub mod postgres;
+pub mod process;
 pub mod relay;
 pub mod server;
 pub mod servers;
