@@ -50,7 +50,7 @@ async fn the_first_bytes_of_a_stream_arrive_while_it_goes_on(world: World) {
 }
 
 async fn an_upgrade_passes_through(world: World) {
-    let switch = |request: &axum::http::request::Parts, _| match request.headers.contains_key("upgrade") {
+    let switch = |request: &Parts, _| match request.headers.contains_key("upgrade") {
         true => StatusCode::SWITCHING_PROTOCOLS,
         false => StatusCode::OK,
     };
@@ -66,7 +66,7 @@ async fn an_upgrade_passes_through(world: World) {
 }
 
 async fn a_body_over_the_limit_arrives_whole_and_is_not_stored(world: World) {
-    let script = |request: &axum::http::request::Parts, _| {
+    let script = |request: &Parts, _| {
         let length = request.uri.query().unwrap().parse().unwrap();
         match request.uri.path() {
             "/sized" => Body::from("x".repeat(length)),
@@ -86,7 +86,7 @@ async fn a_body_over_the_limit_arrives_whole_and_is_not_stored(world: World) {
 }
 
 async fn a_body_that_breaks_off_is_not_stored(world: World) {
-    let script = |request: &axum::http::request::Parts, call| {
+    let script = |request: &Parts, call| {
         let half = || stream::iter(["half"]);
         match request.uri.path() {
             _ if call % 2 == 0 => "whole".into_response(),
@@ -108,7 +108,7 @@ async fn a_body_that_breaks_off_is_not_stored(world: World) {
 }
 
 async fn no_partial_answer_becomes_the_page(world: World) {
-    let script = |request: &axum::http::request::Parts, _| {
+    let script = |request: &Parts, _| {
         let (status, body) = match header_of(request, "user-agent").parse() {
             Ok(status) => (status, "error"),
             _ if request.method == "HEAD" => (StatusCode::OK, ""),

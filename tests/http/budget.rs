@@ -20,8 +20,7 @@ without_redis!(
 );
 
 async fn the_excess_is_a_503_with_retry_after_also_on_routes_that_are_not_cached(world: World) {
-    let script =
-        |request: &axum::http::request::Parts, _| [("cache-control", request.uri.path()[1..].to_owned())];
+    let script = |request: &Parts, _| [("cache-control", request.uri.path()[1..].to_owned())];
     let site = world.site(|settings| settings.rate_limit(10).timeout(SECOND), script).await;
     site.get("/public", &[]).await;
 
@@ -84,8 +83,7 @@ async fn a_timeout_is_a_504_and_the_call_goes_on_for_later_requests(world: World
 }
 
 async fn a_stale_page_stands_in_for_a_refusal_or_a_timeout_where_allowed(world: World) {
-    let script =
-        |request: &axum::http::request::Parts, _| [("cache-control", request.uri.path()[1..].to_owned())];
+    let script = |request: &Parts, _| [("cache-control", request.uri.path()[1..].to_owned())];
     let site = world.site(|settings| settings.max_concurrent_loads(1).stale_for(60 * SECOND), script).await;
     let (ours, theirs, never) =
         ("/max-age=1", "/max-age=1,stale-while-revalidate=0,stale-if-error=60", "/max-age=1,must-revalidate");

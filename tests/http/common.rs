@@ -1,6 +1,6 @@
 //! Scripts and crowds that several of these tests use.
 
-use axum::http::request::Parts;
+pub use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use cofferdam::http::Builder;
 use futures_util::future::try_join_all;

@@ -1,6 +1,5 @@
 //! An absent id costs neither the handler nor Redis anything.
 
-use axum::http::request::Parts;
 use cofferdam::GateState;
 
 use crate::common::*;

@@ -14,7 +14,10 @@ both_ways!(
     a_write_invalidates_its_path_unless_it_is_refused,
     a_write_that_is_cut_short_invalidates_too,
 );
-one_server!(it_wins_over_the_extension_of_a_paths_life);
+one_server!(
+    it_wins_over_the_extension_of_a_paths_life,
+    one_that_was_swallowed_also_finds_a_path_that_was_extended_since
+);
 
 async fn announce(site: &Site, clear: bool) {
     if clear { site.layer.clear().await } else { site.layer.invalidate("/").await }.unwrap();
@@ -124,4 +127,26 @@ async fn it_wins_over_the_extension_of_a_paths_life(world: World) {
             assert_ne!(text(site, "/").await, old.text(), "{step:?} {clear}");
         }
     }
+}
+
+async fn one_that_was_swallowed_also_finds_a_path_that_was_extended_since(world: World) {
+    let (writer, relay) = relayed(&world, defaults).await;
+    let lasts =
+        async |time| world.lifetimes().iter().any(|(key, left)| key.contains("paths") && *left > time);
+    writer.get("/", &[]).await;
+    until("the path outlasts its page", async || lasts(60 * SECOND).await).await;
+
+    // As after a failover to a replica that missed the delete.
+    let record = &keys(&world, "*paths:{}*")[0];
+    assert!(world.servers().on_key(&["COPY", record, "replica"]));
+    writer.layer.invalidate("/").await.unwrap();
+    assert!(world.servers().on_key(&["COPY", "replica", record]));
+    let reader = world.site(|settings| settings.ttl(3600 * SECOND), numbered).await;
+    assert_eq!([text(&reader, "/").await, text(&reader, "/?page=2").await], ["1", "2"]);
+    until("the path is extended", async || lasts(3600 * SECOND).await).await;
+
+    relay.cut();
+    until("the writer notices", async || writer.layer.health().redis_error.is_some()).await;
+    relay.heal();
+    until("it is delivered again", async || text(&reader, "/").await != "1").await;
 }

@@ -18,7 +18,7 @@ without_redis!(
 );
 one_server!(hot_pages_stay_warm_in_a_fleet_past_their_paths_first_lifetime, every_key_in_redis_expires);
 
-fn by_path(request: &axum::http::request::Parts, call: usize) -> (StatusCode, String) {
+fn by_path(request: &Parts, call: usize) -> (StatusCode, String) {
     (request.uri.path()[1..].parse().unwrap(), call.to_string())
 }
 
@@ -87,14 +87,17 @@ async fn a_hot_page_never_goes_cold(world: World) {
 
 async fn a_hot_variant_outlives_the_one_that_came_first(world: World) {
     world.db.set_latency(100 * MILLISECOND);
-    let hot: [Headers; 2] = [&[("x-api-key", "b")], &[("x-api-key", "c")]];
+    let [b, c]: [Headers; 2] = [&[("x-api-key", "b")], &[("x-api-key", "c")]];
+    // The first leaves a page, or a marker.
     for first in [("x-api-key", "a"), ("cookie", "a")] {
-        for stale_for in [Duration::ZERO, 5 * SECOND] {
-            let site = world.site(|settings| settings.ttl(20 * SECOND).stale_for(stale_for), numbered).await;
-            for headers in [&[first], hot[0], hot[1]] {
+        for (hot, stale_for) in [(&[b, c][..], 0), (&[c, b], 0), (&[c], 0), (&[b, c], 5)] {
+            let site = world
+                .site(|settings| settings.ttl(20 * SECOND).stale_for(stale_for * SECOND), numbered)
+                .await;
+            for headers in [&[first], b, c] {
                 site.get("/", headers).await;
             }
-            assert_stays_warm(&[site], &hot, 20 * SECOND, 200 * SECOND).await;
+            assert_stays_warm(&[site], hot, 20 * SECOND, 100 * SECOND).await;
         }
     }
 }
@@ -120,14 +123,14 @@ async fn hot_pages_stay_warm_in_a_fleet_past_their_paths_first_lifetime(mut worl
     let _quiet = world.quiet().await;
     // A path is first kept for the sum of the timeouts.
     let sites =
-        pair(&world, |settings| settings.ttl(3 * SECOND).timeout(SECOND).load_timeout(SECOND), numbered)
+        pair(&world, |settings| settings.ttl(6 * SECOND).timeout(SECOND).load_timeout(SECOND), numbered)
             .await;
     let hot: Headers = &[("x-api-key", "b")];
     for headers in [&[("x-api-key", "a")], hot] {
         sites[0].get("/", headers).await;
     }
-    assert_stays_warm(&sites, &[hot], 3 * SECOND, 7 * SECOND).await;
-    assert!((4..=7).contains(&world.db.queries()), "{} calls", world.db.queries());
+    assert_stays_warm(&sites, &[hot], 6 * SECOND, 9 * SECOND).await;
+    assert!((3..=6).contains(&world.db.queries()), "{} calls", world.db.queries());
 }
 
 async fn every_key_in_redis_expires(world: World) {

@@ -48,6 +48,9 @@ async fn a_flush_costs_one_call_and_loses_no_invalidation(world: World) {
         let noticed = async || site.layer.health().log_gaps > 0 && site.layer.stats().log_gaps > 0;
         until("it has noticed", noticed).await;
     }
+    for site in [&a, &b] {
+        until("it has dropped the page", async || text(site, "/").await != "1").await;
+    }
     assert_eq!([text(&a, "/").await, text(&b, "/").await], ["2"; 2]);
     a.layer.invalidate("/").await.unwrap();
     a.layer.sync().await.unwrap();

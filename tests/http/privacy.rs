@@ -1,6 +1,7 @@
 //! Nobody gets another person's response.
 
 use axum::extract::Request;
+use axum::http::StatusCode;
 use axum::middleware::map_request;
 
 use crate::common::*;
@@ -15,6 +16,7 @@ both_ways!(
     an_identity_gives_a_logged_in_caller_hits,
     a_stale_page_stands_in_only_for_its_owner,
 );
+without_redis!(a_304_never_confirms_anothers_page);
 one_server!(redis_holds_no_cookie_token_or_query);
 
 async fn a_cookie_is_never_replayed(world: World) {
@@ -74,7 +76,7 @@ async fn a_home_made_key_has_pages_of_its_own(world: World) {
 async fn a_refusal_of_one_caller_reaches_no_other(world: World) {
     let site = world
         .site(defaults, |request, _| {
-            let status = header_of(request, "x-api-key").parse().unwrap_or(axum::http::StatusCode::OK);
+            let status = header_of(request, "x-api-key").parse().unwrap_or(StatusCode::OK);
             (status, [("cache-control", "public, max-age=60")])
         })
         .await;
@@ -95,7 +97,7 @@ async fn a_public_page_is_shared_with_everyone(world: World) {
 #[derive(Clone)]
 struct User(String);
 
-fn user(request: &axum::http::request::Parts) -> Option<String> {
+fn user(request: &Parts) -> Option<String> {
     request.extensions.get::<User>().map(|user| user.0.clone())
 }
 
@@ -129,13 +131,32 @@ async fn an_identity_gives_a_logged_in_caller_hits(world: World) {
 
 async fn a_stale_page_stands_in_only_for_its_owner(world: World) {
     let script = |_: &_, call: usize| ([("cache-control", "max-age=0, stale-if-error=60")], call.to_string());
-    let site = world.site(defaults, script).await;
+    // With one place, the last page that the others come by is the owner's.
+    let site = world.site(|settings| settings.max_variants(1), script).await;
     site.get("/", &[("x-api-key", "a")]).await;
     world.db.go_down();
     for header in [("x-api-key", "b"), ("cookie", "c"), HARMLESS] {
         assert_eq!(site.get("/", &[header]).await.status, 500);
     }
     assert_eq!(site.get("/", &[("x-api-key", "a")]).await.text(), "1");
+}
+
+/// A hot page moves up into the place of an idle one. Their tags may well be equal.
+async fn a_304_never_confirms_anothers_page(world: World) {
+    let script = |request: &Parts, _| {
+        let status = if request.headers.contains_key("if-none-match") {
+            StatusCode::NOT_MODIFIED
+        } else {
+            StatusCode::OK
+        };
+        (status, [("etag", "\"1\""), ("cache-control", "max-age=10")], header_of(request, "x-api-key"))
+    };
+    let site = world.site(defaults, script).await;
+    site.get("/", &[("x-api-key", "ann")]).await;
+    for _ in 0..500 {
+        assert_eq!(site.get("/", &[("x-api-key", "bob")]).await.text(), "bob");
+        tokio::time::sleep(200 * MILLISECOND).await;
+    }
 }
 
 async fn redis_holds_no_cookie_token_or_query(world: World) {

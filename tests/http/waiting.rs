@@ -26,28 +26,23 @@ async fn a_stampede_on_two_instances_makes_one_handler_call(world: World) {
         (StatusCode::NON_AUTHORITATIVE_INFORMATION, axum::response::AppendHeaders(lines), page.clone())
     })
     .await;
-    let (hold, leader) = held(&world, &a, "/", &[]).await;
-    let mut clients = vec![b.spawn_get("/", &[])];
-    let joined = b.layer.stats().coalesced + 99;
-    clients.extend((0..99).map(|_| b.spawn_get("/", &[])));
-    until("all have joined", async || b.layer.stats().coalesced >= joined + u64::from(!world.has_redis()))
+    let hold = world.db.hold();
+    let clients: Vec<_> = [&a, &b].repeat(100).into_iter().map(|site| site.spawn_get("/", &[])).collect();
+    let joined = if world.has_redis() { 99 } else { 199 };
+    until("all have joined", async || [&a, &b].iter().all(|site| site.layer.stats().coalesced >= joined))
         .await;
-    clients.extend(waiters(&a, &[HARMLESS; 99]).await);
     hold.release();
 
-    let first = leader.await.unwrap();
-    assert_eq!((first.cache_status(), first.header("x-call")), ("fwd=miss; stored", Some("1")));
-    assert_eq!(first.headers.get_all("link").iter().count(), 2);
-    let handlers = |mut reply: Reply| {
+    let mut replies = replies(clients).await;
+    let leader = replies.iter().find(|reply| reply.cache_status() == "fwd=miss; stored").unwrap();
+    assert_eq!((leader.header("x-call"), leader.headers.get_all("link").iter().count()), (Some("1"), 2));
+    for reply in &mut replies {
         reply.headers.remove("age");
         reply.headers.remove("cache-status");
+    }
+    for reply in &replies {
+        assert_eq!((reply.status, &reply.headers), (203, &replies[0].headers));
         assert!(reply.body == body);
-        (reply.status, reply.headers)
-    };
-    let first = handlers(first);
-    assert_eq!(first.0, 203);
-    for reply in replies(clients).await {
-        assert_eq!(handlers(reply), first);
     }
     assert_eq!(world.db.queries(), 1);
 }
