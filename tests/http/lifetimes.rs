@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use cofferdam::http::Builder;
 use tokio::time::{Instant, sleep};
 
 use crate::common::*;
@@ -91,9 +92,9 @@ async fn a_hot_variant_outlives_the_one_that_came_first(world: World) {
     // The first leaves a page, or a marker.
     for first in [("x-api-key", "a"), ("cookie", "a")] {
         for (hot, stale_for) in [(&[b, c][..], 0), (&[c, b], 0), (&[c], 0), (&[b, c], 5)] {
-            let site = world
-                .site(|settings| settings.ttl(20 * SECOND).stale_for(stale_for * SECOND), numbered)
-                .await;
+            // With so many places, no two variants want the same one.
+            let roomy = |settings: Builder| settings.max_variants(u32::MAX).ttl(20 * SECOND);
+            let site = world.site(|settings| roomy(settings).stale_for(stale_for * SECOND), numbered).await;
             for headers in [&[first], b, c] {
                 site.get("/", headers).await;
             }
@@ -134,8 +135,7 @@ async fn hot_pages_stay_warm_in_a_fleet_past_their_paths_first_lifetime(mut worl
 }
 
 async fn every_key_in_redis_expires(world: World) {
-    let patient =
-        |settings: cofferdam::http::Builder| settings.timeout(Duration::MAX).load_timeout(Duration::MAX);
+    let patient = |settings: Builder| settings.timeout(Duration::MAX).load_timeout(Duration::MAX);
     let site = world.site(patient, by_path).await;
     for target in ["/200", "/403", "/500"] {
         site.get(target, &[]).await;
