@@ -1,10 +1,23 @@
-//! Removing a cache from Redis without a trace, for the harness. Proxies carry no SCAN.
+//! For the harness: plain commands on any deployment, and removing a cache from Redis without a
+//! trace. Proxies carry no SCAN.
 
 use bytes::Bytes;
 
 use crate::{Key, Redis, batcher, error::Result, gate, key, key::Namespace, l2::L2};
 
 impl Redis {
+    /// Sends one command, such as GET, for a row's key in the namespace `name`.
+    #[doc(hidden)]
+    pub async fn plain<K: Key>(
+        &self,
+        verb: &str,
+        name: &str,
+        key: &K,
+        arguments: &[&[u8]],
+    ) -> Result<Option<Vec<u8>>> {
+        Ok(self.call(verb, &Namespace::new(name)?.row(&key::encode(key)?), arguments).await?)
+    }
+
     /// Deletes these rows of the closed cache `name`, and its control keys.
     #[doc(hidden)]
     pub async fn erase<K: Key>(&self, name: &str, keys: impl IntoIterator<Item = K>) -> Result<()> {

@@ -61,6 +61,20 @@ impl Redis {
         replies.flat_map(|(reply, group)| spread(reply, group.len())).map(|reply| parse(reply?)).collect()
     }
 
+    /// One command on one key. Gives its reply if that is a string.
+    pub(crate) async fn call(
+        &self,
+        verb: &str,
+        key: &[u8],
+        arguments: &[&[u8]],
+    ) -> RedisResult<Option<Vec<u8>>> {
+        let command = redis::cmd(verb).arg(key).arg(arguments).take();
+        match parse(self.send(Request::new(command, None, self.slot_of(key))).await?)? {
+            Value::BulkString(bytes) => Ok(Some(bytes)),
+            _ => Ok(None),
+        }
+    }
+
     async fn send(&self, request: Request) -> RedisResult<Value> {
         exchange(&self.0.routes, vec![request]).await.swap_remove(0)
     }

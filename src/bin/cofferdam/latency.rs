@@ -29,6 +29,10 @@ impl Latencies {
         self.0.saturating_record(nanoseconds);
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("both have the same bounds");
+    }
+
     pub fn count(&self) -> u64 {
         self.0.len()
     }

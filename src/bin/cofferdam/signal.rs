@@ -2,8 +2,11 @@
 
 use std::{io, process::ExitCode};
 
+use anyhow::Result;
+use futures_util::future::{BoxFuture, FutureExt, Shared};
+
 /// The run was stopped by the signal with this number.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted(u8);
 
@@ -14,9 +17,27 @@ impl Interrupted {
     }
 }
 
-/// Catches signals from now on, and not only once the future is polled.
+/// Remembers a signal, also one that comes between two pieces of work.
+pub struct Stop(Shared<BoxFuture<'static, Interrupted>>);
+
+impl Stop {
+    /// From now on, signals no longer end the process.
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self(catch()?.boxed().shared()))
+    }
+
+    /// Runs `work`, or drops it at a signal.
+    pub async fn or<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            signal = self.0.clone() => Err(signal.into()),
+            outcome = work => outcome,
+        }
+    }
+}
+
 #[cfg(unix)]
-pub fn catch() -> io::Result<impl Future<Output = Interrupted>> {
+fn catch() -> io::Result<impl Future<Output = Interrupted>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -29,9 +50,8 @@ pub fn catch() -> io::Result<impl Future<Output = Interrupted>> {
     })
 }
 
-/// Catches Ctrl-C from now on, and not only once the future is polled.
 #[cfg(windows)]
-pub fn catch() -> io::Result<impl Future<Output = Interrupted>> {
+fn catch() -> io::Result<impl Future<Output = Interrupted>> {
     let mut interrupt = tokio::signal::windows::ctrl_c()?;
     Ok(async move {
         interrupt.recv().await;

@@ -1,17 +1,21 @@
 //! `cofferdam replay`: reads a trace of keys through the cache.
 
-mod report;
+mod fleet;
+mod summary;
 
 use std::{path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use cofferdam::Redis;
 
-use self::report::{Report, Tally};
+use self::{
+    fleet::Fleet,
+    summary::{Summary, Tally},
+};
 use crate::{
+    Cache,
     database::Database,
-    fleet::{Cache, Fleet},
-    output::{self, Output},
+    report::{self, Output},
     trace::{Format, Trace},
 };
 
@@ -49,13 +53,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<()> {
+    options.output.check()?;
     // First, so that a wrong URL is not found only after a long trace has been read.
     let redis = match &options.redis {
         Some(url) => Some(Redis::connect(url).await.context("can't use --redis")?),
         None => None,
     };
     let trace = Trace::open(&options.file, options.format)?;
-    let database = Database::create(trace.distinct_keys).await?;
+    let database = Database::in_memory(trace.distinct_keys).await?;
     let fleet = Fleet {
         database: &database,
         redis: redis.as_ref(),
@@ -63,11 +68,12 @@ pub async fn run(options: Options) -> Result<()> {
         capacity: options.capacity,
     };
     let tally = fleet.run(async |caches| replay(trace, caches).await).await?;
-    options.output.print(&Report::new(&fleet, &tally))
+    let summary = Summary::new(&fleet, &tally);
+    options.output.show(&summary, &summary.document())
 }
 
 async fn replay(trace: Trace, caches: &[Cache]) -> Result<Tally> {
-    let progress = output::progress("Replaying", Some(trace.requests));
+    let progress = report::progress("Replaying", Some(trace.requests));
     let mut tally = Tally::default();
     let began = Instant::now();
     for ((number, id), cache) in (1_u64..).zip(trace.into_ids()).zip(caches.iter().cycle()) {
@@ -77,7 +83,7 @@ async fn replay(trace: Trace, caches: &[Cache]) -> Result<Tally> {
         let latency = sent.elapsed();
         let answer = answer.with_context(|| format!("request {number} failed"))?;
         ensure!(answer.value.is_some_and(|row| row.id == id), "request {number} did not get its row");
-        tally.record(answer.source, latency);
+        tally.record(answer.source, sent - began, latency);
         progress.inc(1);
         // L1 hits never yield, and would keep Ctrl-C waiting.
         tokio::task::coop::consume_budget().await;

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 
 pub use self::format::Format;
-use crate::{database::Id, output};
+use crate::{database::Id, report};
 
 const MAX_DISTINCT_KEYS: Id = 20_000_000;
 const SPOOL_FAILED: &str = "can't write a temporary file (TMPDIR sets its place)";
@@ -37,7 +37,7 @@ impl Trace {
     }
 
     fn read(input: impl Read, format: Format) -> Result<Self> {
-        let progress = output::progress("Reading", None);
+        let progress = report::progress("Reading", None);
         let mut spool = BufWriter::new(tempfile::tempfile().context(SPOOL_FAILED)?);
         let mut ids = HashMap::<Box<[u8]>, Id>::new();
         let mut requests = 0;

@@ -2,16 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cofferdam::Redis;
 use futures_util::future::join_all;
 
-use crate::{
-    database::{Database, Id, Row},
-    signal,
-};
-
-pub type Cache = cofferdam::Cache<Id, Row>;
+use crate::{Cache, cleanup, database::Database, signal::Stop};
 
 /// Nothing expires or is refreshed within a day, yet a run that is killed leaves no row for good.
 const TTL: Duration = Duration::from_secs(48 * 60 * 60);
@@ -26,9 +21,7 @@ pub struct Fleet<'a> {
 impl Fleet<'_> {
     /// Starts the instances, runs `work` on them, and cleans up however that ends.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&[Cache]) -> Result<T>) -> Result<T> {
-        // No other cache has this name, so none shares a key with this run.
-        let name = format!("harness-{:016x}", fastrand::u64(..));
-        let interrupted = signal::catch()?;
+        let (name, stop) = (cleanup::unique_name(), Stop::catch()?);
         let mut caches = Vec::new();
 
         let outcome = async {
@@ -42,18 +35,10 @@ impl Fleet<'_> {
                 }
                 work(&caches).await
             };
-            tokio::select! {
-                outcome = ready_and_work => outcome,
-                signal = interrupted => Err(signal.into()),
-            }
+            stop.or(ready_and_work).await
         }
         .await;
-
-        let cleaned = self.clean_up(&name, &caches).await;
-        if let (Err(_), Err(error)) = (&outcome, &cleaned) {
-            eprintln!("error: {error:#}");
-        }
-        outcome.and_then(|value| cleaned.map(|()| value))
+        cleanup::conclude(outcome, self.clean_up(&name, &caches).await)
     }
 
     async fn build(&self, name: &str) -> Result<Cache, cofferdam::Error> {
@@ -65,7 +50,10 @@ impl Fleet<'_> {
                 let database = scanned.clone();
                 async move { keys.extend(database.scan()).await }
             })
-            .loader(move |id| queried.clone().find(id));
+            .loader(move |id| {
+                let database = queried.clone();
+                async move { database.find(&[id]).await.map(|mut rows| rows.remove(&id)) }
+            });
         if let Some(redis) = self.redis {
             builder = builder.redis(redis);
         }
@@ -78,7 +66,6 @@ impl Fleet<'_> {
         let Some(redis) = self.redis else {
             return Ok(());
         };
-        let erased = redis.erase(name, self.database.ids()).await;
-        erased.with_context(|| format!("can't remove the keys cofferdam:*{name}* from Redis"))
+        cleanup::erase(redis, name, self.database.ids()).await
     }
 }

@@ -1,0 +1,25 @@
+//! Leaving nothing behind in a user's servers.
+
+use anyhow::{Context, Result};
+use cofferdam::Redis;
+
+use crate::database::Id;
+
+/// For a table or a cache. Nothing else has this name, so nothing else shares a key with it.
+pub fn unique_name() -> String {
+    format!("harness_{:016x}", fastrand::u64(..))
+}
+
+/// Removes what the closed caches called `name` may have stored for these ids.
+pub async fn erase(redis: &Redis, name: &str, ids: impl IntoIterator<Item = Id>) -> Result<()> {
+    let erased = redis.erase(name, ids).await;
+    erased.with_context(|| format!("can't remove the keys cofferdam:*{name}* from Redis"))
+}
+
+/// The outcome of some work and of its cleanup. If both failed, the user hears of both.
+pub fn conclude<T>(outcome: Result<T>, cleaned: Result<()>) -> Result<T> {
+    if let (Err(_), Err(error)) = (&outcome, &cleaned) {
+        eprintln!("error: {error:#}");
+    }
+    outcome.and_then(|value| cleaned.map(|()| value))
+}
