@@ -60,7 +60,7 @@ fn summary(figures: impl Iterator<Item = f64>, decimals: usize) -> String {
     format!("{median:.decimals$} ({low:.decimals$} to {high:.decimals$})")
 }
 
-fn print_row(label: &str, cells: impl Iterator<Item = String>) {
-    let cells: String = cells.map(|cell| format!(" {cell:>23}")).collect();
+pub fn print_row(label: &str, cells: impl IntoIterator<Item = impl Display>) {
+    let cells: String = cells.into_iter().map(|cell| format!(" {cell:>23}")).collect();
     println!("{label:34}{cells}");
 }

@@ -1,6 +1,7 @@
 //! What every contender caches.
 
 use std::{
+    collections::HashMap,
     fmt::Display,
     hash::Hash,
     sync::{
@@ -11,11 +12,15 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
 
 pub trait Key: Clone + Display + Eq + Hash + Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: &str;
 
     fn nth(n: u64) -> Self;
+
+    /// For the peers that take only strings, with no allocation.
+    fn text<'a>(&'a self, digits: &'a mut itoa::Buffer) -> &'a str;
 }
 
 impl Key for u64 {
@@ -24,6 +29,10 @@ impl Key for u64 {
     fn nth(n: u64) -> Self {
         n
     }
+
+    fn text<'a>(&'a self, digits: &'a mut itoa::Buffer) -> &'a str {
+        digits.format(*self)
+    }
 }
 
 impl Key for String {
@@ -31,6 +40,26 @@ impl Key for String {
 
     fn nth(n: u64) -> Self {
         format!("customer:{n:011}")
+    }
+
+    fn text<'a>(&'a self, _: &'a mut itoa::Buffer) -> &'a str {
+        self
+    }
+}
+
+pub trait Value: Serialize + DeserializeOwned + Send + Sync + 'static {
+    fn read(database: &Database, key: &impl Key) -> Self;
+}
+
+impl Value for Row {
+    fn read(_: &Database, key: &impl Key) -> Self {
+        Self::of(key)
+    }
+}
+
+impl Value for String {
+    fn read(database: &Database, _: &impl Key) -> Self {
+        "x".repeat(database.text_bytes)
     }
 }
 
@@ -56,10 +85,12 @@ impl Row {
     }
 }
 
-/// Has a row for every key, and counts its loads.
+/// Has a row for every key, and counts the rows that were loaded.
 #[derive(Clone, Default)]
 pub struct Database {
     latency: Duration,
+    text_bytes: usize,
+    pool: Option<Arc<Semaphore>>,
     loads: Arc<AtomicU64>,
 }
 
@@ -68,16 +99,38 @@ impl Database {
         Self { latency, ..Self::default() }
     }
 
-    pub async fn load(&self, key: &impl Key) -> Row {
-        self.loads.fetch_add(1, Relaxed);
-        // Even a sleep of zero waits for the timer's next tick.
-        if !self.latency.is_zero() {
-            tokio::time::sleep(self.latency).await;
-        }
-        Row::of(key)
+    /// Its `String` values are this long.
+    pub fn with_text(text_bytes: usize) -> Self {
+        Self { text_bytes, ..Self::default() }
+    }
+
+    pub fn pooled(self, connections: usize) -> Self {
+        Self { pool: Some(Semaphore::new(connections).into()), ..self }
+    }
+
+    pub async fn load<V: Value>(&self, key: &impl Key) -> V {
+        self.query(1).await;
+        V::read(self, key)
+    }
+
+    pub async fn load_many<K: Key>(&self, keys: Vec<K>) -> HashMap<K, Row> {
+        self.query(keys.len()).await;
+        keys.into_iter().map(|key| (key.clone(), Row::of(&key))).collect()
     }
 
     pub fn loads(&self) -> u64 {
         self.loads.load(Relaxed)
+    }
+
+    async fn query(&self, rows: usize) {
+        let _connection = match &self.pool {
+            Some(pool) => pool.acquire().await.ok(),
+            None => None,
+        };
+        self.loads.fetch_add(rows as u64, Relaxed);
+        // Even a sleep of zero waits for the timer's next tick.
+        if !self.latency.is_zero() {
+            tokio::time::sleep(self.latency).await;
+        }
     }
 }

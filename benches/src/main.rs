@@ -9,7 +9,10 @@ mod deployment;
 mod http;
 mod locks;
 mod propagation;
+mod server;
 mod works;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -23,12 +26,20 @@ use works::{L1Hit, L2Hit, Stampede};
 struct Options {
     /// The benchmarks to run [default: all]
     names: Vec<Name>,
+    /// For `ratio`: a file of big-endian 32-bit keys, plain or `.xz`. May be repeated
+    #[arg(long = "trace", value_name = "FILE")]
+    traces: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Name {
     L1,
+    L1Strings,
     L2,
+    Many,
+    Cold,
+    Ratio,
+    Rest,
     Deployments,
     Stampede,
     Propagation,
@@ -39,7 +50,7 @@ enum Name {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Options { names } = Options::parse();
+    let Options { names, traces } = Options::parse();
     for name in Name::value_variants() {
         if !names.is_empty() && !names.contains(name) {
             continue;
@@ -47,11 +58,13 @@ async fn main() -> Result<()> {
         let server = Deployment::start(Kind::Single);
         let redis = &server.url;
         match name {
-            Name::L1 => {
-                compare_caches(L1Hit::<u64>::new(), Field::LayeredAndMoka, redis).await?;
-                compare_caches(L1Hit::<String>::new(), Field::LayeredAndMoka, redis).await?;
-            }
+            Name::L1 => compare_caches(L1Hit::<u64>::new(), Field::LayeredAndMoka, redis).await?,
+            Name::L1Strings => compare_caches(L1Hit::<String>::new(), Field::LayeredAndMoka, redis).await?,
             Name::L2 => compare_caches(L2Hit, Field::Layered, redis).await?,
+            Name::Many => works::many::run(redis).await?,
+            Name::Cold => works::cold::run(redis).await?,
+            Name::Ratio => works::ratio::run(&traces).await?,
+            Name::Rest => works::rest::run(redis).await?,
             Name::Deployments => {
                 for kind in Kind::ALL {
                     print!("\n{kind:?}");

@@ -3,25 +3,34 @@
 use std::{convert::Infallible, sync::Arc};
 
 use anyhow::{Context, Result};
-use cofferdam::{Cache, Redis};
+use cofferdam::{Builder, Cache, Redis};
 
 use super::{Contender, Setup};
-use crate::database::{Key, Row};
+use crate::database::{Key, Row, Value};
 
-pub struct Cofferdam<K>(Cache<K, Row>);
+pub struct Cofferdam<K, V = Row>(pub Cache<K, V>);
 
-impl<K: Key> Contender<K> for Cofferdam<K> {
-    async fn start(setup: &Setup) -> Result<Self> {
+impl<K: Key, V: Value> Cofferdam<K, V> {
+    /// Has a loader, and no Redis yet.
+    pub fn builder(setup: &Setup) -> Builder<K, V> {
         let database = setup.database.clone();
-        let builder =
-            Cache::builder(&setup.name).redis(&Redis::connect(&setup.redis).await?).loader(move |key: K| {
-                let database = database.clone();
-                async move { Ok::<_, Infallible>(Some(database.load(&key).await)) }
-            });
-        Ok(Self(builder.build().await?))
+        Cache::builder(&setup.name).local_capacity(setup.capacity).loader(move |key: K| {
+            let database = database.clone();
+            async move { Ok::<_, Infallible>(Some(database.load(&key).await)) }
+        })
     }
 
-    async fn get(&self, key: &K) -> Result<Arc<Row>> {
+    pub async fn without_redis(setup: &Setup) -> Result<Self> {
+        Ok(Self(Self::builder(setup).build().await?))
+    }
+}
+
+impl<K: Key, V: Value> Contender<K, V> for Cofferdam<K, V> {
+    async fn start(setup: &Setup) -> Result<Self> {
+        Ok(Self(Self::builder(setup).redis(&Redis::connect(&setup.redis).await?).build().await?))
+    }
+
+    async fn get(&self, key: &K) -> Result<Arc<V>> {
         self.0.get(key).await?.context("a row is missing")
     }
 }

@@ -7,21 +7,21 @@ use foldhash::fast::RandomState;
 use moka::future::Cache;
 use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions, aio::MultiplexedConnection};
 
-use super::{CAPACITY, Contender, Setup, TTL, connect};
-use crate::database::{Key, Row};
+use super::{Contender, Setup, TTL, connect};
+use crate::database::{Key, Row, Value};
 
 /// How often a process that lost the lock looks for the value. Services commonly wait longer.
 const POLL: Duration = Duration::from_millis(5);
 
-pub struct HandWritten<K> {
-    local: Cache<K, Arc<Row>, RandomState>,
+pub struct HandWritten<K, V = Row> {
+    local: Cache<K, Arc<V>, RandomState>,
     redis: MultiplexedConnection,
     setup: Setup,
 }
 
-impl<K: Key> Contender<K> for HandWritten<K> {
+impl<K: Key, V: Value> Contender<K, V> for HandWritten<K, V> {
     async fn start(setup: &Setup) -> Result<Self> {
-        let local = Cache::builder().max_capacity(CAPACITY).time_to_live(TTL);
+        let local = Cache::builder().max_capacity(setup.capacity).time_to_live(TTL);
         Ok(Self {
             local: local.build_with_hasher(RandomState::default()),
             redis: connect(&setup.redis).await?,
@@ -29,14 +29,14 @@ impl<K: Key> Contender<K> for HandWritten<K> {
         })
     }
 
-    async fn get(&self, key: &K) -> Result<Arc<Row>> {
+    async fn get(&self, key: &K) -> Result<Arc<V>> {
         let row = self.local.try_get_with_by_ref(key, self.fetch(key)).await;
         row.map_err(|error| anyhow!(error))
     }
 }
 
-impl<K: Key> HandWritten<K> {
-    async fn fetch(&self, key: &K) -> Result<Arc<Row>> {
+impl<K: Key, V: Value> HandWritten<K, V> {
+    async fn fetch(&self, key: &K) -> Result<Arc<V>> {
         let mut redis = self.redis.clone();
         let entry = format!("{}:{key}", self.setup.name);
         loop {
@@ -47,7 +47,7 @@ impl<K: Key> HandWritten<K> {
             let if_free =
                 SetOptions::default().conditional_set(ExistenceCheck::NX).with_expiration(SetExpiry::EX(5));
             if redis.set_options(&lock, 1, if_free).await? {
-                let row = self.setup.database.load(key).await;
+                let row: V = self.setup.database.load(key).await;
                 redis::pipe()
                     .set_ex(&entry, serde_json::to_vec(&row)?, TTL.as_secs())
                     .del(&lock)

@@ -1,8 +1,11 @@
 //! The caches that are compared. To add one, give it a file and a line in [`compare_caches`].
 
+mod amalgam;
+mod cachet;
 mod cofferdam;
 mod hand_written;
 mod moka;
+mod multi_tier;
 mod plain_get;
 
 use std::{sync::Arc, time::Duration};
@@ -12,6 +15,8 @@ use redis::{
     AsyncConnectionConfig, Client, IntoConnectionInfo, aio::MultiplexedConnection, io::tcp::TcpSettings,
 };
 
+use self::{amalgam::Amalgam, cachet::Cachet, multi_tier::MultiTier, plain_get::PlainGet};
+pub use self::{cofferdam::Cofferdam, hand_written::HandWritten, moka::Moka};
 use crate::{
     compare::compare,
     database::{Database, Key, Row},
@@ -22,11 +27,11 @@ use crate::{
 pub const CAPACITY: u64 = 100_000;
 pub const TTL: Duration = Duration::from_secs(300);
 
-pub trait Contender<K: Key>: Sized + Send + Sync + 'static {
+pub trait Contender<K: Key, V = Row>: Sized + Send + Sync + 'static {
     /// Starts an instance with an empty L1 and connections of its own, as a process would have.
     async fn start(setup: &Setup) -> Result<Self>;
 
-    fn get(&self, key: &K) -> impl Future<Output = Result<Arc<Row>>> + Send;
+    fn get(&self, key: &K) -> impl Future<Output = Result<Arc<V>>> + Send;
 }
 
 /// What the instances of one cache have in common.
@@ -35,11 +40,15 @@ pub struct Setup {
     pub name: String,
     pub redis: String,
     pub database: Database,
+    pub capacity: u64,
+    /// Whether callers meet on a cold key. If not, a peer is spared what its protection costs.
+    pub stampedes: bool,
 }
 
 impl Setup {
     pub fn new(redis: &str, database: Database) -> Self {
-        Self { name: format!("bench-{:08x}", rand::random::<u32>()), redis: redis.into(), database }
+        let name = format!("bench-{:08x}", rand::random::<u32>());
+        Self { name, redis: redis.into(), database, capacity: CAPACITY, stampedes: false }
     }
 }
 
@@ -53,13 +62,14 @@ pub enum Field {
 
 /// Runs `work` on cofferdam, and on each contender in the `field`.
 pub async fn compare_caches<W: Work>(work: W, field: Field, redis: &str) -> Result<()> {
-    use self::{cofferdam::Cofferdam, hand_written::HandWritten, moka::Moka, plain_get::PlainGet};
-
     let mut entrants = vec![("cofferdam", work.prepare::<Cofferdam<_>>(redis).await?)];
     if field == Field::PlainGet {
         entrants.push(("plain GET", work.prepare::<PlainGet>(redis).await?));
     } else {
         entrants.push(("hand-written", work.prepare::<HandWritten<_>>(redis).await?));
+        entrants.push(("amalgam-cache", work.prepare::<Amalgam>(redis).await?));
+        entrants.push(("multi-tier-cache", work.prepare::<MultiTier>(redis).await?));
+        entrants.push(("cachet", work.prepare::<Cachet<_>>(redis).await?));
     }
     if field == Field::LayeredAndMoka {
         entrants.push(("moka", work.prepare::<Moka<_>>(redis).await?));
@@ -68,7 +78,7 @@ pub async fn compare_caches<W: Work>(work: W, field: Field, redis: &str) -> Resu
 }
 
 /// A connection of the redis crate at its fastest, which a proxy accepts too.
-async fn connect(url: &str) -> Result<MultiplexedConnection> {
+pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
     let server = url.into_connection_info()?.set_tcp_settings(without_delay());
     let silent = server.redis_settings().clone().set_skip_set_lib_name();
     let patient = AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);

@@ -53,7 +53,8 @@ impl PlainGet {
     async fn fetch(&self, mut redis: impl AsyncCommands, key: &impl Key) -> Result<Arc<Row>> {
         let entry = format!("{}:{key}", self.setup.name);
         if redis.get::<_, Option<Vec<u8>>>(&entry).await?.is_none() {
-            let () = redis.set(&entry, serde_json::to_vec(&self.setup.database.load(key).await)?).await?;
+            let () =
+                redis.set(&entry, serde_json::to_vec(&self.setup.database.load::<Row>(key).await)?).await?;
         }
         Ok(self.any_row.clone())
     }

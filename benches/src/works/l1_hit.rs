@@ -83,7 +83,7 @@ impl<K: Key> Work for L1Hit<K> {
 }
 
 /// Gives each list of keys a thread; returns the nanoseconds and the allocations of a hit.
-fn read_on_threads<K: Key>(cache: &impl Contender<K>, keys: &[&[K]]) -> Result<Vec<f64>> {
+pub fn read_on_threads<K: Key, V>(cache: &impl Contender<K, V>, keys: &[&[K]]) -> Result<Vec<f64>> {
     let (runtime, start) = (Handle::current(), Barrier::new(keys.len()));
     let read = |keys| {
         let mut timed = Ok((0, Duration::ZERO));
@@ -106,7 +106,7 @@ fn read_on_threads<K: Key>(cache: &impl Contender<K>, keys: &[&[K]]) -> Result<V
     })
 }
 
-async fn read_for_a_round<K: Key>(cache: &impl Contender<K>, keys: &[K]) -> Result<(usize, Duration)> {
+async fn read_for_a_round<K: Key, V>(cache: &impl Contender<K, V>, keys: &[K]) -> Result<(usize, Duration)> {
     let (began, mut hits) = (Instant::now(), 0);
     let chunks = keys.chunks(HITS_BETWEEN_CLOCKS).cycle();
     for chunk in chunks.take_while(|_| began.elapsed() < ROUND) {

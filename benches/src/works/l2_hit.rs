@@ -1,6 +1,6 @@
 //! Reads of keys that are in Redis but not in L1.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -10,9 +10,9 @@ use crate::{
     database::Database,
 };
 
-const KEYS: u64 = 30_000;
+const KEYS: u64 = 20_000;
 /// Keeps a round with few tasks short.
-const MAX_READS_A_TASK: u64 = 3_000;
+const MAX_READS_A_TASK: u64 = 2_000;
 
 pub struct L2Hit;
 
@@ -39,11 +39,9 @@ impl Work for L2Hit {
             let cache = Arc::new(C::start(&setup).await?);
             let keys = KEYS.min(tasks * MAX_READS_A_TASK);
             let loads_before = setup.database.loads();
-            let began = Instant::now();
-            read_each(&cache, keys, tasks).await?;
-            let seconds = began.elapsed().as_secs_f64();
+            let rate = read_each(&cache, keys, tasks).await?;
             ensure!(setup.database.loads() == loads_before, "some reads were loads");
-            Ok(vec![keys as f64 / seconds / 1e3])
+            Ok(vec![rate / 1e3])
         }))
     }
 }
