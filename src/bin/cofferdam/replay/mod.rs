@@ -3,10 +3,13 @@
 mod fleet;
 mod summary;
 
-use std::{path::PathBuf, time::Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
-use cofferdam::Redis;
+use cofferdam::{Redis, RedisError, RedisState};
 
 use self::{
     fleet::Fleet,
@@ -67,7 +70,13 @@ pub async fn run(options: Options) -> Result<()> {
         instances: options.instances,
         capacity: options.capacity,
     };
-    let tally = fleet.run(async |caches| replay(trace, caches).await).await?;
+    let work = async |caches: &[Cache]| {
+        tokio::select! {
+            tally = replay(trace, caches) => tally,
+            error = redis_lost(caches) => Err(error).context("Redis was lost; replay again when it is back"),
+        }
+    };
+    let tally = fleet.run(work).await?;
     let summary = Summary::new(&fleet, &tally);
     options.output.show(&summary, &summary.document())
 }
@@ -90,4 +99,15 @@ async fn replay(trace: Trace, caches: &[Cache]) -> Result<Tally> {
     }
     tally.elapsed = began.elapsed();
     Ok(tally)
+}
+
+/// The caches would go on without Redis, and the figures would be those of neither setup.
+async fn redis_lost(caches: &[Cache]) -> RedisError {
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let cut_off = caches.iter().map(Cache::health).filter(|health| health.redis == RedisState::CutOff);
+        if let Some(error) = cut_off.filter_map(|health| health.redis_error).next() {
+            return error;
+        }
+    }
 }

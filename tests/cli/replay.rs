@@ -1,82 +1,32 @@
-//! The `cofferdam` command, run as a user runs it.
+//! `cofferdam replay`.
 
-#[allow(dead_code)]
-#[path = "support/process.rs"]
-mod process;
-#[allow(dead_code)]
-#[path = "support/server.rs"]
-mod server;
-
-use std::{
-    io::{Seek, Write},
-    process::{Output, Stdio},
-    time::Duration,
-};
+use std::io::{Seek, Write};
 
 use serde_json::Value;
-use server::Server;
-use tokio::{
-    process::{Child, Command},
-    time::{sleep, timeout},
-};
+use tokio::process::Child;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::{command::*, support::server::Server};
 
 /// Starts `cofferdam replay` with `input` on its standard input.
 fn start(arguments: &[&str], input: impl AsRef<[u8]>) -> Child {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input.as_ref()).unwrap();
     stdin.rewind().unwrap();
-    Command::new(env!("CARGO_BIN_EXE_cofferdam"))
-        .arg("replay")
-        .args(arguments)
-        .stdin(stdin)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap()
-}
-
-async fn finish(replay: Child) -> Output {
-    let output = timeout(PATIENCE, replay.wait_with_output()).await;
-    output.expect("the replay hangs").unwrap()
+    cofferdam("replay").args(arguments).stdin(stdin).spawn().unwrap()
 }
 
 /// The requests, L1 hits, L2 hits and database queries of a replay that succeeds.
 async fn counts(arguments: &[&str], input: impl AsRef<[u8]>) -> [u64; 4] {
-    let output = finish(start(&[arguments, &["--json"]].concat(), input)).await;
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let report = report(start(&[arguments, &["--json"]].concat(), input)).await;
     ["requests", "l1_hits", "l2_hits", "database_queries"].map(|name| report[name].as_u64().unwrap())
 }
 
 async fn assert_refused(arguments: &[&str], input: impl AsRef<[u8]>, cause: &str) -> String {
-    let output = finish(start(arguments, input)).await;
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(message.contains(cause), "{cause:?} is not in {message:?}");
-    assert!(!output.status.success() && output.stdout.is_empty());
-    message
+    refusal(start(arguments, input), cause).await
 }
 
 fn be32(keys: impl IntoIterator<Item = u32>) -> Vec<u8> {
     keys.into_iter().flat_map(u32::to_be_bytes).collect()
-}
-
-const USERS_KEYS: [&str; 2] = ["cofferdam:users:{}1", "session:1"];
-
-fn redis_in_use() -> Server {
-    let server = Server::start();
-    for key in USERS_KEYS {
-        server.command::<()>(&["SET", key, "theirs"]);
-    }
-    server
-}
-
-fn keys(server: &Server) -> Vec<String> {
-    let mut keys: Vec<String> = server.command(&["KEYS", "*"]);
-    keys.sort();
-    keys
 }
 
 /// Starts a long replay, and returns once it is storing rows.
@@ -84,12 +34,7 @@ async fn start_storing(server: &Server) -> Child {
     let url = server.url();
     let arguments = ["-", "--format=be32", "--instances=2", "--redis", &url];
     let replay = start(&arguments, be32(0..100_000));
-    let storing = async {
-        while keys(server).len() < 50 {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    timeout(PATIENCE, storing).await.expect("no rows arrive");
+    until_storing(server).await;
     replay
 }
 
@@ -177,11 +122,8 @@ async fn replays_share_a_redis_and_leave_it_as_it_was() {
 #[tokio::test]
 async fn a_replay_that_is_stopped_removes_its_keys() {
     let server = redis_in_use();
-    for (signal, code) in [("-INT", 130), ("-TERM", 143)] {
-        let replay = start_storing(&server).await;
-        let id = replay.id().unwrap().to_string();
-        Command::new("kill").args([signal, &id]).status().await.unwrap();
-        assert_eq!(finish(replay).await.status.code(), Some(code));
+    for signal in SIGNALS {
+        stop(start_storing(&server).await, signal).await;
         assert_eq!(keys(&server), USERS_KEYS);
     }
 }
@@ -191,8 +133,24 @@ async fn a_replay_that_loses_redis_names_the_keys_it_left() {
     let mut server = Server::start();
     let replay = start_storing(&server).await;
     server.kill();
-    let output = finish(replay).await;
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(message.contains("can't remove the keys"), "{message}");
-    assert!(!output.status.success() && output.stdout.is_empty());
+    let message = refusal(replay, "can't remove the keys cofferdam:*harness_").await;
+    assert!(message.contains("Redis was lost"), "{message}");
+}
+
+#[tokio::test]
+async fn the_page_plots_every_query() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let arguments = ["-", "--format=be32", "--json", "--html", page.path().to_str().unwrap()];
+    let report = report(start(&arguments, be32((0..3000).map(|key| key / 2)))).await;
+    assert!(read_page(page.path(), 1).contains("<td>1,500</td>"));
+
+    // Each point stands in the middle of its step.
+    let (mut end, mut queries) = (0.0, 0.0);
+    for point in report["timeline"].as_array().unwrap() {
+        let [middle, rate] =
+            ["seconds", "queries_per_second"].map(|name| Value::as_f64(&point[name]).unwrap());
+        let length = 2.0 * (middle - end);
+        (end, queries) = (end + length, queries + rate * length);
+    }
+    assert_eq!(queries.round(), 1500.0);
 }
