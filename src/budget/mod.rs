@@ -114,6 +114,11 @@ impl Shared {
                 self.0.queue.lock().leave(self.1, self.2);
             }
         }
+        if self.rate.is_none()
+            && let Some(slot) = self.queue.lock().walk_in(priority, self)
+        {
+            return Ok(slot);
+        }
         let (waiter, mut granted) = oneshot::channel();
         let _place = {
             let mut queue = self.queue.lock();

@@ -70,6 +70,15 @@ impl Queue {
         self.arrivals
     }
 
+    /// A place at once, if there is room and nobody is waiting.
+    pub fn walk_in(&mut self, priority: Priority, budget: &Arc<Shared>) -> Option<Slot> {
+        let class = priority as usize;
+        (class != LENT && self.room(class) > 0 && self.count_from(Priority::Patient) == 0).then(|| {
+            self.overload.arrive(Instant::now(), 0);
+            self.seat(budget, true)
+        })
+    }
+
     pub fn leave(&mut self, priority: Priority, number: u64) {
         self.waiting[priority as usize].remove(&number);
     }
@@ -92,9 +101,13 @@ impl Queue {
             return None;
         }
         let (_, waiter) = self.waiting[class].pop_first()?;
+        Some((waiter, self.seat(budget, owned)))
+    }
+
+    fn seat(&mut self, budget: &Arc<Shared>, owned: bool) -> Slot {
         self.running += usize::from(owned);
         self.overload.note_served();
-        Some((waiter, Slot { budget: budget.clone(), owned: owned.into() }))
+        Slot { budget: budget.clone(), owned: owned.into() }
     }
 
     /// Spare work leaves half the places free for callers.

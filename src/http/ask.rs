@@ -14,16 +14,6 @@ use super::{
     paths::Generation,
 };
 
-/// With the URI, these say where the client sent the request.
-static PLACE: [HeaderName; 6] = [
-    header::HOST,
-    HeaderName::from_static("x-forwarded-host"),
-    HeaderName::from_static("x-forwarded-port"),
-    HeaderName::from_static("x-forwarded-proto"),
-    HeaderName::from_static("x-forwarded-scheme"),
-    HeaderName::from_static("x-scheme"),
-];
-
 /// Keyed by a secret, so that nobody can make two requests share one, or guess a credential from one.
 pub(super) type Digest = u128;
 
@@ -114,16 +104,23 @@ impl<'a> Ask<'a> {
             write(3, authority.as_str().as_bytes());
         }
         for (name, value) in self.headers {
-            if let Some(index) = PLACE.iter().position(|place| place == name) {
-                write(5 + index, value.as_bytes());
-            } else if name == header::FORWARDED {
-                let pairs =
-                    value.as_bytes().split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
-                let is_place = |pair: &&[u8]| {
-                    let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
-                    !(name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by"))
-                };
-                pairs.filter(is_place).for_each(|pair| write(4, pair));
+            match name.as_str() {
+                "host" => write(5, value.as_bytes()),
+                "x-forwarded-host" => write(6, value.as_bytes()),
+                "x-forwarded-port" => write(7, value.as_bytes()),
+                "x-forwarded-proto" => write(8, value.as_bytes()),
+                "x-forwarded-scheme" => write(9, value.as_bytes()),
+                "x-scheme" => write(10, value.as_bytes()),
+                "forwarded" => {
+                    let pairs =
+                        value.as_bytes().split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
+                    let is_place = |pair: &&[u8]| {
+                        let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
+                        !(name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by"))
+                    };
+                    pairs.filter(is_place).for_each(|pair| write(4, pair));
+                }
+                _ => {}
             }
         }
         hasher.finish128().as_u128()

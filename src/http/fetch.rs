@@ -141,6 +141,7 @@ impl<E: Send + 'static> Visit<E> {
             variant: probe.variant_of(ask, &terms, rules),
             prints: prints.filter(|_| terms.personal).collect(),
             terms,
+            hit_headers: Default::default(),
         });
         let arrived = Instant::now();
         let complete = move |body: Bytes| {

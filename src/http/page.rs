@@ -1,6 +1,6 @@
 //! What is stored in a slot. The field names are a stored format.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use axum::http::{HeaderMap, StatusCode};
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use super::ask::Digest;
 /// How long requests are spared the wait for a response that could not be shared.
 const PASS: Duration = Duration::from_secs(10);
 /// What a header costs in memory beside its text.
-const HEADER_BYTES: usize = 128;
+const HEADER_BYTES: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stored {
@@ -41,6 +41,9 @@ pub(super) struct Page {
     pub variant: Digest,
     /// A little of the digest of each telling header there, to find those that split pages.
     pub prints: Vec<u32>,
+    /// The headers with those that a hit adds, so that a copy of them need not grow.
+    #[serde(skip)]
+    pub hit_headers: OnceLock<HeaderMap>,
 }
 
 /// To whom, and for how long, a page may be served.
@@ -117,8 +120,15 @@ mod tests {
             strict: false,
         };
         let headers = HeaderMap::from_iter([("a".parse().unwrap(), "b".parse().unwrap())]);
-        let page =
-            Page { status: StatusCode::OK, headers, body: "hi".into(), terms, variant: 6, prints: vec![7] };
+        let page = Page {
+            status: StatusCode::OK,
+            headers,
+            body: "hi".into(),
+            terms,
+            variant: 6,
+            prints: vec![7],
+            hit_headers: OnceLock::new(),
+        };
         let digest = |last: u8| [&b"\xc4\x10"[..], &[0; 15], &[last]].concat();
         let time = |seconds: u8| [&b"\x82\xa4secs"[..], &[seconds], b"\xa5nanos\0"].concat();
         let start = [&b"\x82\xa7address"[..], &digest(8), b"\xa7content\x81"].concat();

@@ -1,10 +1,13 @@
 //! The responses that the layer makes itself: from a page, or from an error.
 
-use std::{ops::Bound, time::Duration};
+use std::{ops::Bound, sync::LazyLock, time::Duration};
 
 use axum::{
     body::Body,
-    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header},
+    http::{
+        HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
+        header::{self, Entry},
+    },
     response::{IntoResponse, Response},
 };
 use headers::{
@@ -59,16 +62,20 @@ impl Status {
 }
 
 /// `resident` is the time since the page was stored.
-pub(super) fn from_page(page: &Page, resident: Duration, ask: Ask) -> Response {
-    let mut response = Response::new(Body::from(page.body.clone()));
-    (*response.status_mut(), *response.headers_mut()) = (page.status, page.headers.clone());
-    response.headers_mut().insert(header::AGE, (page.terms.age + resident).as_secs().into());
-    if ask.method == Method::HEAD {
-        *response.body_mut() = Body::empty();
-        if page.status != StatusCode::NO_CONTENT {
-            response.headers_mut().insert(header::CONTENT_LENGTH, page.body.len().into());
-        }
+pub(super) fn from_page(page: &Page, resident: Duration, status: Status, ask: Ask) -> Response {
+    let mut headers = page.hit_headers.get_or_init(|| hit_headers(page)).clone();
+    if let Some(age) = headers.get_mut(header::AGE) {
+        *age = number((page.terms.age + resident).as_secs());
     }
+    if status.0 != Status::HIT.0
+        && let Entry::Occupied(mut members) = headers.entry(&CACHE_STATUS)
+        && let Some(ours) = members.iter_mut().last()
+    {
+        *ours = status.0;
+    }
+    let mut response =
+        Response::new(if ask.method == Method::HEAD { Body::empty() } else { page.body.clone().into() });
+    (*response.status_mut(), *response.headers_mut()) = (page.status, headers);
     if ask
         .headers
         .keys()
@@ -86,6 +93,23 @@ pub(super) fn from_page(page: &Page, resident: Duration, ask: Ask) -> Response {
         }
     }
     response
+}
+
+fn hit_headers(page: &Page) -> HeaderMap {
+    let mut headers = page.headers.clone();
+    if page.status != StatusCode::NO_CONTENT {
+        headers.insert(header::CONTENT_LENGTH, number(page.body.len() as u64));
+    }
+    headers.insert(header::AGE, number(0));
+    headers.append(&CACHE_STATUS, Status::HIT.0);
+    headers
+}
+
+/// The usual ones are written once, and cost no allocation.
+fn number(value: u64) -> HeaderValue {
+    static SMALL: LazyLock<Vec<String>> =
+        LazyLock::new(|| (0..1000).map(|value| value.to_string()).collect());
+    SMALL.get(value as usize).map_or_else(|| value.into(), |digits| HeaderValue::from_static(digits))
 }
 
 /// A 304 in place of the response, if the client has it already (RFC 9111, section 4.3.2).

@@ -130,7 +130,7 @@ impl Shared {
                 let (page, now) = (stored.page()?, Instant::now());
                 core.counters.count(Event::L1Hit);
                 let status = if self.paths.is_current(now) { Status::HIT } else { Status::CUT_OFF };
-                Some(Some(status.mark(reply::from_page(page, now - hot.born, ask))))
+                Some(Some(reply::from_page(page, now - hot.born, status, ask)))
             });
             if let Some(response) = found?? {
                 return Some(response);

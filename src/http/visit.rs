@@ -190,7 +190,7 @@ impl<E: Send + 'static> Visit<E> {
             _ if self.layer.paths.is_current(now) => Status::HIT,
             _ => Status::CUT_OFF,
         };
-        status.mark(reply::from_page(page, now - life.born, self.ask.get()))
+        reply::from_page(page, now - life.born, status, self.ask.get())
     }
 
     /// The page that was to be replaced, if it may stand in for an error, and has not been invalidated.
