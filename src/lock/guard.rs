@@ -1,10 +1,13 @@
 use std::fmt;
 
-use futures_util::future::join;
-use tokio::{sync::oneshot, task::JoinHandle};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::{backend::Grant, line::Turn};
+use super::{
+    backend::Grant,
+    line::Turn,
+    watchdog::{Held, Unwatched, Watchdogs},
+};
 use crate::error::{Error, Result};
 
 /// A lock that is held. It is renewed while this lives, and released when this is dropped.
@@ -12,28 +15,20 @@ use crate::error::{Error, Result};
 pub struct LockGuard {
     token: u64,
     lost: CancellationToken,
+    /// Dropping it tells the watchdog to release the lock.
     holding: oneshot::Sender<()>,
-    watchdog: JoinHandle<Result<()>>,
+    released: oneshot::Receiver<Result<()>>,
+    held: Unwatched,
 }
 
 impl LockGuard {
-    pub(super) fn new(mut grant: Box<dyn Grant>, turn: Turn) -> Self {
+    pub(super) fn new(grant: Box<dyn Grant>, turn: Turn, watchdogs: &Watchdogs) -> Self {
         turn.place.tell(Error::Held);
         let (token, lost) = (grant.token(), CancellationToken::new());
-        let (holding, mut let_go) = oneshot::channel();
-        let losing = lost.clone().drop_guard();
-        let watchdog = tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                () = grant.keep() => drop((losing, turn)),
-                // The next in line asks right behind the release, so a hand-over takes one round trip.
-                _ = &mut let_go => return join(grant.release(), async { drop(turn) }).await.0,
-            }
-            // What may be left of the lock still keeps others out while the holder stops.
-            let _ = let_go.await;
-            Err(Error::LockLost)
-        });
-        Self { token, lost, holding, watchdog }
+        let ((holding, let_go), (report, released)) = (oneshot::channel(), oneshot::channel());
+        let held =
+            watchdogs.start_soon(Held { grant, turn, losing: lost.clone().drop_guard(), let_go, report });
+        Self { token, lost, released, holding, held }
     }
 
     /// The fencing token, which is higher for each grant of this name. It fits in an `i64`.
@@ -53,8 +48,11 @@ impl LockGuard {
     ///
     /// [`Error::LockLost`] if it had been lost. After any other error, it ends with its lease at the latest.
     pub async fn release(self) -> Result<()> {
+        if let Some(held) = self.held.take() {
+            return held.release().await;
+        }
         drop(self.holding);
-        self.watchdog.await.unwrap_or(Err(Error::LockLost))
+        self.released.await.unwrap_or(Err(Error::LockLost))
     }
 }
 

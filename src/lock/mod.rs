@@ -5,6 +5,7 @@ mod guard;
 mod line;
 mod redis;
 mod renewal;
+mod watchdog;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -16,6 +17,7 @@ use self::{
     backend::Backend,
     line::{Lines, Place},
     redis::Quorum,
+    watchdog::Watchdogs,
 };
 use crate::{
     Redis,
@@ -51,6 +53,7 @@ const MAX_NAME_BYTES: usize = 10 * 1024;
 pub struct Locks {
     backend: Arc<dyn Backend>,
     lines: Arc<Lines>,
+    watchdogs: Arc<Watchdogs>,
 }
 
 impl Locks {
@@ -81,7 +84,7 @@ impl Locks {
     }
 
     fn on(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, lines: Arc::default() }
+        Self { backend, lines: Arc::default(), watchdogs: Arc::default() }
     }
 
     /// Waits for the lock, for `wait` at most. Dropping the future leaves nothing held.
@@ -100,7 +103,7 @@ impl Locks {
             let turn = place.turn().await;
             loop {
                 match self.backend.clone().acquire(name, Some(&|news| place.tell(news))).await {
-                    Ok(Some(grant)) => return Ok(LockGuard::new(grant, turn)),
+                    Ok(Some(grant)) => return Ok(LockGuard::new(grant, turn, &self.watchdogs)),
                     Ok(None) => place.tell(Error::Held),
                     Err(error @ Error::Setting { .. }) => return Err(error),
                     Err(error) => place.tell(error),
@@ -121,7 +124,7 @@ impl Locks {
             heard = place.hear() => return if matches!(heard, Error::Held) { Ok(None) } else { Err(heard) },
         };
         let grant = self.backend.clone().acquire(name, None).await?;
-        Ok(grant.map(|grant| LockGuard::new(grant, turn)))
+        Ok(grant.map(|grant| LockGuard::new(grant, turn, &self.watchdogs)))
     }
 
     fn join(&self, name: &str) -> Result<Place> {

@@ -5,5 +5,9 @@ if holder == request then
   holder, lapses = NOBODY, 0
 end
 ended, waiter = request, waiter == ARGV[3] and NOBODY or waiter
-save()
+if stored then
+  store('KEEPTTL')
+else
+  store('PX', MEMORY_MS)
+end
 return held and 1 or 0

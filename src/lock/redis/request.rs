@@ -26,9 +26,10 @@ use crate::{
 };
 
 const LUA: &str = include_str!("lock.lua");
-static ACQUIRE: Script = Script::new(&[EVEN_WHEN_FULL, TIME, LUA, include_str!("acquire.lua")]);
-static RENEW: Script = Script::new(&[EVEN_WHEN_FULL, TIME, LUA, include_str!("renew.lua")]);
-static RELEASE: Script = Script::new(&[EVEN_WHEN_FULL, TIME, LUA, include_str!("release.lua")]);
+const LEASE: &str = include_str!("lease.lua");
+static ACQUIRE: Script = Script::new(&[EVEN_WHEN_FULL, TIME, LUA, LEASE, include_str!("acquire.lua")]);
+static RENEW: Script = Script::new(&[EVEN_WHEN_FULL, TIME, LUA, LEASE, include_str!("renew.lua")]);
+static RELEASE: Script = Script::new(&[EVEN_WHEN_FULL, LUA, include_str!("release.lua")]);
 
 /// A token this far ahead of the servers' clocks is likely to suit them all, which saves a round.
 const LEAD: Duration = Duration::from_millis(20);
