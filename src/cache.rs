@@ -116,11 +116,12 @@ impl<K: Key, V: Value> Cache<K, V> {
                 for key in keys.by_ref().take(WINDOW) {
                     match self.core.hit(&key, |hot| hot.value.clone()) {
                         Some(value) => rows.extend(value.map(|value| (key, value))),
-                        None => {
-                            missed.push((self.core.begin(&key, now, Purpose::Miss, None, &mut jobs), key))
-                        }
+                        None => missed.push(key),
                     }
                 }
+                self.core.sift(&mut missed, now);
+                let begin = |key| (self.core.begin(&key, now, Purpose::Miss, None, &mut jobs), key);
+                let missed: Vec<_> = missed.into_iter().map(begin).collect();
                 path::dispatch(&self.core, jobs);
                 for (begun, key) in missed {
                     rows.extend(self.finish(begun, started).await?.row.value.map(|value| (key, value)));

@@ -6,6 +6,7 @@ mod database;
 #[allow(dead_code)]
 #[path = "../../tests/support/deployment.rs"]
 mod deployment;
+mod gate;
 mod http;
 mod locks;
 mod propagation;
@@ -43,6 +44,9 @@ enum Name {
     Deployments,
     Stampede,
     Propagation,
+    Gate,
+    /// Only when it is named: it takes a minute and a gigabyte
+    Billion,
     Locks,
     Http,
     Wrk,
@@ -52,7 +56,7 @@ enum Name {
 async fn main() -> Result<()> {
     let Options { names, traces } = Options::parse();
     for name in Name::value_variants() {
-        if !names.is_empty() && !names.contains(name) {
+        if !(names.contains(name) || names.is_empty() && *name != Name::Billion) {
             continue;
         }
         let server = Deployment::start(Kind::Single);
@@ -75,6 +79,8 @@ async fn main() -> Result<()> {
             Name::Propagation => propagation::run(redis).await?,
             Name::Http => http::in_process(redis).await?,
             Name::Wrk => http::over_a_socket(redis).await?,
+            Name::Gate => gate::run().await?,
+            Name::Billion => gate::billion().await?,
             Name::Locks => locks::run(redis).await?,
         }
     }

@@ -1,24 +1,19 @@
 //! A Bloom filter in which all the bits of a key lie in one cache line.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::{
+    hint::black_box,
+    ops::BitAnd,
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+};
 
 use bitvec::{array::BitArray, order::Lsb0};
-use siphasher::sip::SipHasher13;
+
+use super::seed::Seed;
 
 pub const BLOCK_BYTES: usize = 64;
 const BLOCK_BITS: usize = BLOCK_BYTES * 8;
+const AHEAD: usize = 32;
 pub const MAX_PROBES: u8 = 24;
-
-/// SipHash's key. It is random, so nobody can compute false positives ahead.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Seed(pub [u8; 16]);
-
-impl Seed {
-    #[inline]
-    pub fn hash(&self, id: &[u8]) -> u64 {
-        SipHasher13::new_with_key(&self.0).hash(id)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
@@ -85,8 +80,21 @@ impl Filter {
     #[inline]
     pub fn contains(&self, hash: u64) -> bool {
         let words = self.block(hash).0.as_raw_slice();
-        // No early exit: a mispredicted branch costs more than the probes that it would save.
-        self.probes(hash).fold(1, |all, bit| all & (words[bit / 32].load(Relaxed) >> (bit % 32))) == 1
+        let mut bits = self.probes(hash).map(|bit| words[bit / 32].load(Relaxed) >> (bit % 32));
+        // One exit, which nearly every absent key takes. More would be mispredicted.
+        let first = if self.shape.probes >= 4 { [(); 4].map(|()| bits.next().unwrap_or(1)) } else { [1; 4] };
+        first.into_iter().fold(1, BitAnd::bitand) == 1 && bits.fold(1, BitAnd::bitand) == 1
+    }
+
+    /// The same hashes. The blocks of several are read ahead together, so that their waits for memory overlap.
+    #[inline]
+    pub fn fetching<'a>(&'a self, hashes: &'a [u64]) -> impl Iterator<Item = u64> + 'a {
+        hashes.chunks(AHEAD).flat_map(|hashes| {
+            black_box(
+                hashes.iter().fold(0, |all, hash| all | self.block(*hash).0.as_raw_slice()[0].load(Relaxed)),
+            );
+            hashes.iter().copied()
+        })
     }
 
     /// Sets the key's bits, without counting it.
@@ -163,10 +171,10 @@ mod tests {
     #[test]
     fn the_bits_of_a_key_are_pinned() {
         let filter = Filter::new(SEED, Shape { blocks: 4, probes: 3, capacity: 1 });
-        filter.insert(SEED.hash(b"42"));
+        [&b"42"[..], br#""a""#].iter().for_each(|id| filter.insert(SEED.hash(id)));
         let mut bytes = Vec::new();
         filter.export(0, 4, &mut bytes);
         let set: Vec<_> = (0..2048).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect();
-        assert_eq!(set, [1642, 1892, 2012]);
+        assert_eq!(set, [1070, 1120, 1259, 1830, 1867, 1934]);
     }
 }

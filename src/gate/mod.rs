@@ -5,6 +5,7 @@
 
 mod filter;
 mod scan;
+mod seed;
 mod share;
 
 use std::{
@@ -17,14 +18,15 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use filter::{Filter, Seed};
+use filter::Filter;
 use parking_lot::Mutex;
 pub use scan::KnownKeys;
 pub(crate) use scan::{KeySource, Sizing};
+use seed::Seed;
 pub(crate) use share::{Offer, chunk_key};
 use tokio::time::Instant;
 
-use crate::{Key, error::Result};
+use crate::{Key, error::Result, key};
 
 pub(crate) struct Gate<K> {
     source: KeySource<K>,
@@ -70,13 +72,30 @@ impl<K: Key> Gate<K> {
 
     /// `is_current` says whether this process is up to date with the others' announcements.
     #[inline]
-    pub fn check(&self, id: &[u8], is_current: bool) -> Verdict {
+    pub fn check(&self, key: &K, is_current: bool) -> Verdict {
         match &*self.built.load() {
-            Some(built) if !built.filter.contains(built.filter.seed.hash(id)) => {
-                if is_current && self.trusts(built) { Verdict::Absent } else { Verdict::Unlikely }
+            Some(built)
+                if hash_of(key, built.filter.seed).is_some_and(|hash| !built.filter.contains(hash)) =>
+            {
+                if is_current && self.trusts(built) {
+                    Verdict::Absent
+                } else {
+                    Verdict::Unlikely
+                }
             }
             _ => Verdict::Maybe,
         }
+    }
+
+    /// Takes out the keys that are absent, faster than `check` would one by one, and gives them back.
+    pub fn sift(&self, keys: &mut Vec<K>, is_current: bool) -> Vec<K> {
+        let Some(built) = self.built().filter(|built| is_current && self.trusts(built)) else {
+            return Vec::new();
+        };
+        let (filter, mut hashes) = (&built.filter, Vec::with_capacity(keys.len()));
+        hashes.extend(keys.iter().map_while(|key| hash_of(key, filter.seed)));
+        let mut hashes = filter.fetching(&hashes);
+        keys.extract_if(.., |_| hashes.next().is_some_and(|hash| !filter.contains(hash))).collect()
     }
 
     /// Notes that the key may exist. Bits are never cleared: other keys share them.
@@ -152,9 +171,36 @@ impl Built {
     }
 }
 
+/// `None` for a key that can't be written, which can't be loaded either.
+#[inline]
+fn hash_of<K: Key>(key: &K, seed: Seed) -> Option<u64> {
+    seed.hash_integer(key).or_else(|| Some(seed.hash(&key::json(key).ok()?)))
+}
+
 fn add(filter: &Filter, hash: u64) {
     if !filter.contains(hash) {
         filter.insert(hash);
         filter.count(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_and_its_id_have_one_hash() {
+        fn check<K: Key>(keys: impl IntoIterator<Item = K>) {
+            let seed = Seed([7; 16]);
+            keys.into_iter().for_each(|key| {
+                assert_eq!(hash_of(&key, seed), Some(seed.hash(&key::encode(&key).unwrap())))
+            });
+        }
+        check([0, 1, i64::MAX as u64, i64::MAX as u64 + 1, u64::MAX]);
+        check([i64::MIN, -1, 0, i64::MAX]);
+        check([0, u32::MAX]);
+        check([i32::MIN, i32::MAX]);
+        check([7u8]);
+        check(["7".to_owned()]);
     }
 }

@@ -5,11 +5,14 @@ use std::{fmt, marker::PhantomData, pin::pin, sync::Arc, time::Duration};
 use futures_util::{Stream, StreamExt, future::BoxFuture};
 use parking_lot::Mutex;
 
-use super::filter::{Filter, Seed, Shape};
+use super::{
+    filter::{Filter, Shape},
+    hash_of,
+    seed::Seed,
+};
 use crate::{
     BoxError, Key,
     error::{Error, Result},
-    key,
     loader::guarded,
 };
 
@@ -56,10 +59,7 @@ impl<K: Key> KnownKeys<K> {
         let mut stream = pin!(stream);
         let mut hashes = Vec::with_capacity(CHUNK);
         while let Some(key) = stream.next().await.transpose().map_err(Into::into)? {
-            // A key that can't be written can't be looked up either.
-            if let Ok(json) = key::json(&key) {
-                hashes.push(self.seed.hash(&json));
-            }
+            hashes.extend(hash_of(&key, self.seed));
             if hashes.len() == CHUNK {
                 self.scan.lock().add(&mut hashes);
                 tokio::task::yield_now().await;
@@ -86,9 +86,10 @@ impl Scan {
             self.filter = Some(self.sized(4.0));
         }
         match &self.filter {
-            Some(filter) => hashes.drain(..).for_each(|hash| filter.insert(hash)),
-            None => self.held.append(hashes),
+            Some(filter) => filter.fetching(hashes).for_each(|hash| filter.insert(hash)),
+            None => self.held.extend(&*hashes),
         }
+        hashes.clear();
     }
 
     /// A hint that holds is taken as it is. Otherwise there is room to grow.
@@ -124,7 +125,7 @@ pub(super) async fn scan<K: Key>(source: &KeySource<K>, seed: Seed, sizing: Sizi
         (filter, std::mem::take(&mut scan.held))
     };
     for hashes in held.chunks(CHUNK) {
-        hashes.iter().for_each(|hash| filter.insert(*hash));
+        filter.fetching(hashes).for_each(|hash| filter.insert(hash));
         tokio::task::yield_now().await;
     }
     Ok(filter)

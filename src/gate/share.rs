@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::filter::{BLOCK_BYTES, Filter, MAX_PROBES, Seed, Shape};
+use super::{
+    filter::{BLOCK_BYTES, Filter, MAX_PROBES, Shape},
+    seed::Seed,
+};
 use crate::{
     Redis, RedisError,
     clock::Micros,

@@ -17,7 +17,6 @@ use crate::{
     Budget, Cache, Key, Locks, Redis, Value,
     error::{Result, require},
     gate::Verdict,
-    key,
     path::Purpose,
     row::FOREVER,
 };
@@ -151,11 +150,10 @@ impl Builder {
     ) -> Self {
         self.lacks_gate |= cache.core.gate.is_none();
         let cache = cache.clone();
-        let check = move |request: &Parts| {
-            let key = key_of(request)?;
-            Some(cache.core.verdict(&key, &key::json(&key).ok()?, Purpose::Miss, Instant::now()))
-        };
-        self.rules.gates.push(Box::new(move |request| check(request).unwrap_or(Verdict::Maybe)));
+        self.rules.gates.push(Box::new(move |request| {
+            key_of(request)
+                .map_or(Verdict::Maybe, |key| cache.core.verdict(&key, Purpose::Miss, Instant::now()))
+        }));
         self
     }
 

@@ -78,8 +78,7 @@ impl<K: Key, V: Value> Core<K, V> {
         }
 
         let key = key.to_owned();
-        let json = key::json(&key)?;
-        let priority = match (purpose, self.verdict(&key, &json, purpose, now)) {
+        let priority = match (purpose, self.verdict(&key, purpose, now)) {
             (Purpose::Miss | Purpose::Warm, Verdict::Absent) => {
                 let life = Life { born: now, due: now, expires: now + self.timeout, ends: now };
                 return Ok(Begun::Answered(Answer { row: Row { value: None, life }, source: Source::Gate }));
@@ -96,7 +95,7 @@ impl<K: Key, V: Value> Core<K, V> {
         if let Some(flight) = flights.find::<K>(hash, &key) {
             return self.join(flight, demand, load, now);
         }
-        let job = self.start(&mut flights, key, &json, plan(now, None, demand, load), purpose)?;
+        let job = self.start(&mut flights, key, plan(now, None, demand, load), purpose)?;
         let flight = job.flight.clone();
         jobs.push(job);
         Ok(Begun::Flying(flight))
@@ -106,14 +105,24 @@ impl<K: Key, V: Value> Core<K, V> {
         Some(self.flights.lock(hash)).filter(|_| !self.closed.load(Ordering::Relaxed)).ok_or(Error::Closed)
     }
 
-    pub fn verdict(&self, key: &K, id: &[u8], purpose: Purpose, now: Instant) -> Verdict {
+    pub fn verdict(&self, key: &K, purpose: Purpose, now: Instant) -> Verdict {
         let Some((gate, keeper)) = &self.gate else { return Verdict::Maybe };
-        let verdict = gate.check(id, self.is_current(now));
+        let verdict = gate.check(key, self.is_current(now));
         // The audit's own key would be its next sample, and it would never check another.
         if verdict == Verdict::Absent && purpose != Purpose::Audit {
             keeper.note_rejected(key);
         }
         verdict
+    }
+
+    /// Takes out the keys that the gate knows to be absent.
+    pub fn sift(&self, keys: &mut Vec<K>, now: Instant) {
+        let Some((gate, keeper)) = &self.gate else { return };
+        let absent = gate.sift(keys, self.is_current(now));
+        self.counters.add(Event::GateRejection, absent.len() as u64);
+        if let Some(key) = fastrand::choice(&absent) {
+            keeper.note_rejected(key);
+        }
     }
 
     pub(super) fn join(
@@ -156,11 +165,11 @@ impl<K: Key, V: Value> Core<K, V> {
         self: &Arc<Self>,
         flights: &mut Flights<K, V>,
         key: K,
-        json: &[u8],
         plan: Plan<V>,
         purpose: Purpose,
     ) -> Result<Job<K, V>> {
         // Also without Redis, so that a key that works in a test works in production.
+        let json = &key::json(&key)?;
         key::verify(&key, json)?;
         let redis_key = self.fleet.as_ref().map(|_| self.names.row(json));
         let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
@@ -219,10 +228,10 @@ impl<K: Key, V: Value> Core<K, V> {
         if flights.find::<K>(self.l1.hash(key), key).is_some() {
             return None;
         }
-        let (now, json) = (Instant::now(), key::json(key).ok()?);
+        let now = Instant::now();
         let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
         let plan = plan(now, Some(refresh.standing), demand, load);
-        let job = self.start(flights, key.clone(), &json, plan, Purpose::Refresh(refresh.hits)).ok()?;
+        let job = self.start(flights, key.clone(), plan, Purpose::Refresh(refresh.hits)).ok()?;
         self.counters.count(Event::Refresh);
         Some(job)
     }

@@ -13,7 +13,6 @@ use crate::{
     budget::{Demand, Priority},
     entry::Position,
     error::{Error, Result},
-    key,
     loader::Load,
     row::{Life, Row},
     stats::Event,
@@ -96,7 +95,7 @@ impl<K: Key, V: Value> Core<K, V> {
         let mut revising = Revising { revise: Box::new(revise), next: Next::Nothing };
         revising.note(revision, None, plan.wish.get_mut());
         plan.wish.get_mut().seen = held.map(Box::new);
-        let mut job = self.start(&mut flights, key.clone(), &key::json(key)?, plan, purpose)?;
+        let mut job = self.start(&mut flights, key.clone(), plan, purpose)?;
         drop(flights);
         job.revising = Some(Box::new(revising));
         self.counters.add(Event::Refresh, matches!(purpose, Purpose::Refresh(_)).into());

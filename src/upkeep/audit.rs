@@ -7,7 +7,6 @@ use tokio::time::Instant;
 use crate::{
     Key, Value,
     gate::Verdict,
-    key,
     log::Record,
     path::{self, Core, Purpose},
 };
@@ -18,9 +17,7 @@ const GRACE: u32 = 3;
 
 pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     let (Some((gate, keeper)), Some(_)) = (&core.gate, &core.loader) else { return };
-    let is_rejected = |key: &K| {
-        key::encode(key).is_ok_and(|id| gate.check(&id, core.is_current(Instant::now())) == Verdict::Absent)
-    };
+    let is_rejected = |key: &K| gate.check(key, core.is_current(Instant::now())) == Verdict::Absent;
     let mut samples: VecDeque<_> = (0..GRACE).map(|_| None).collect();
     loop {
         tokio::time::sleep(EVERY).await;

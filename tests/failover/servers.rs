@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, ops::Deref};
 
-use tokio::time::sleep;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::sleep,
+};
 
 use crate::{
     fleet::{CACHED, Fleet, LOG, key_of},
@@ -16,19 +19,26 @@ use crate::{
 pub const SENTINELS: [u16; 3] = [27101, 27102, 27103];
 
 /// A deployment that is ready to fail over. Servers go by their numbers, as in `redis-1`.
-pub struct Servers(Deployment);
+pub struct Servers {
+    deployment: Deployment,
+    _turn: SemaphorePermit<'static>,
+}
+
+/// Each test keeps up a load, and a machine that runs more of them at once can't.
+static TURNS: Semaphore = Semaphore::const_new(4);
 
 impl Deref for Servers {
     type Target = Deployment;
 
     fn deref(&self) -> &Deployment {
-        &self.0
+        &self.deployment
     }
 }
 
 /// With the fleet's rows on the replicas too.
 pub async fn start(kind: Kind) -> (Servers, Fleet) {
-    let servers = Servers(Deployment::start(kind));
+    let _turn = TURNS.acquire().await.unwrap();
+    let servers = Servers { deployment: Deployment::start(kind), _turn };
     poll("the servers know of each other", || servers.are_acquainted()).await;
     let fleet = Fleet::start(&servers.url).await;
     servers.until_replicated().await;
@@ -98,8 +108,11 @@ impl Servers {
     /// Until a replica of `master` has taken over, and whatever clients ask says so.
     pub async fn until_replaced(&self, master: u16) {
         let replicas = self.replicas_of(master);
-        let is_master =
-            |server| self.command::<String>(server, &["INFO", "replication"]).contains("role:master");
+        // A sentinel closes the connections of the replica that it promotes.
+        let is_master = |server: u16| {
+            self.ask::<String>(27000 + server, &["INFO", "replication"])
+                .is_ok_and(|info| info.contains("role:master"))
+        };
         let is_announced = |heir: u16| match self.kind {
             Kind::Proxy => serves_every_shard(&self.url),
             Kind::Cluster => self.kind.servers().filter(|node| *node != master).all(|node| {
