@@ -22,7 +22,7 @@ mod filter;
 mod seed;
 
 const KEYS: u64 = 10_000_000;
-const LOOKUPS: usize = 500_000;
+const LOOKUPS: usize = 300_000;
 const BATCH: usize = 100;
 
 /// The ids to look up: each exists with this chance.
@@ -33,6 +33,8 @@ fn ids(present: f64) -> Vec<u64> {
 /// A trial of a `lookup` that says how many of the ids passed.
 fn timed(lookup: impl AsyncFn(&[u64]) -> Result<usize> + 'static) -> Trial<f64> {
     trial(async move |present: f64| {
+        // Each starts with its own filter in the processor's caches, as far as it fits.
+        lookup(&ids(present)).await?;
         let (ids, began) = (ids(present), Instant::now());
         let passed = black_box(lookup(&ids).await?);
         Ok(vec![began.elapsed().as_nanos() as f64 / LOOKUPS as f64, passed as f64 * 100.0 / LOOKUPS as f64])

@@ -2,7 +2,6 @@
 
 use std::{
     hint::black_box,
-    ops::BitAnd,
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
@@ -80,10 +79,13 @@ impl Filter {
     #[inline]
     pub fn contains(&self, hash: u64) -> bool {
         let words = self.block(hash).0.as_raw_slice();
-        let mut bits = self.probes(hash).map(|bit| words[bit / 32].load(Relaxed) >> (bit % 32));
-        // One exit, which nearly every absent key takes. More would be mispredicted.
-        let first = if self.shape.probes >= 4 { [(); 4].map(|()| bits.next().unwrap_or(1)) } else { [1; 4] };
-        first.into_iter().fold(1, BitAnd::bitand) == 1 && bits.fold(1, BitAnd::bitand) == 1
+        let mut bits = probes(hash).map(|bit| words[bit / 32].load(Relaxed) >> (bit % 32));
+        let mut are_set = |count| (0..count).fold(1, |all, _| all & bits.next().unwrap_or(0)) == 1;
+        // One early exit, which most absent keys take. More would be mispredicted.
+        match self.shape.probes.checked_sub(3) {
+            Some(rest) => are_set(3) && are_set(rest),
+            None => are_set(self.shape.probes),
+        }
     }
 
     /// The same hashes. The blocks of several are read ahead together, so that their waits for memory overlap.
@@ -100,7 +102,7 @@ impl Filter {
     /// Sets the key's bits, without counting it.
     pub fn insert(&self, hash: u64) {
         let block = self.block(hash);
-        self.probes(hash).for_each(|bit| block.0.set_aliased(bit, true));
+        probes(hash).take(self.shape.probes.into()).for_each(|bit| block.0.set_aliased(bit, true));
     }
 
     pub fn keys(&self) -> u64 {
@@ -132,15 +134,15 @@ impl Filter {
     fn block(&self, hash: u64) -> &Block {
         &self.blocks[((u128::from(hash) * self.blocks.len() as u128) >> 64) as usize]
     }
+}
 
-    /// The block goes by the hash's top bits, and each multiplication brings the others up.
-    #[inline]
-    fn probes(&self, mut hash: u64) -> impl Iterator<Item = usize> {
-        (0..self.shape.probes).map(move |_| {
-            hash = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-            (hash >> (64 - BLOCK_BITS.ilog2())) as usize
-        })
-    }
+/// The block goes by the hash's top bits, and each multiplication brings the others up.
+#[inline]
+fn probes(mut hash: u64) -> impl Iterator<Item = usize> {
+    std::iter::repeat_with(move || {
+        hash = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        (hash >> (64 - BLOCK_BITS.ilog2())) as usize
+    })
 }
 
 #[cfg(test)]

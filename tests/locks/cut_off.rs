@@ -62,7 +62,7 @@ async fn an_acquire_whose_reply_is_lost_is_undone(site: Site) {
         break_connections(&relays).await;
     });
     drop(outcome);
-    site.until_released().await;
+    site.until_free().await;
     site.lock(&locks).await.release().await.unwrap();
 }
 

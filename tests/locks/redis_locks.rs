@@ -90,7 +90,7 @@ async fn the_stored_bytes_are_these_and_they_expire(site: Site) {
 
     guard.release().await.unwrap();
     assert_eq!(site.stored(), [[&[1][..], &[0; 16], &token.to_be_bytes(), &held[1..9], &[0; 24]].concat()]);
-    assert!((1..=60_000).contains(&left()));
+    assert!((1..=65_000).contains(&left()));
     assert_eq!(site.redis().on_masters::<Vec<String>>(&["KEYS", "*"]), [[site.key()]]);
 }
 

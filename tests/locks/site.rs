@@ -156,6 +156,12 @@ impl Site {
         until("the lock is released", async || self.claims().await == 0).await;
     }
 
+    /// A minority of a Redlock's servers may have missed the release.
+    pub async fn until_free(&self) {
+        let minority = if matches!(self.backend, Backend::Redlock(_)) { 2 } else { 0 };
+        until("the lock is free", async || self.claims().await <= minority).await;
+    }
+
     /// Sends `KILL`, `STOP` or `CONT` to the largest minority of the servers. One Redis has none.
     pub fn strike_minority(&mut self, signal: &str, zookeeper: u16) {
         match &mut self.backend {
