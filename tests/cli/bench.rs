@@ -135,3 +135,10 @@ async fn a_bad_flag_is_refused_with_the_way_out_and_without_its_password() {
         assert!(!message.contains("hunter2"), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_redis_that_stores_nothing_ends_the_run() {
+    let server = Server::start_with(&["--maxmemory", "1"]);
+    let run = bench(&format!("breakdown --redis={}", server.url())).spawn().unwrap();
+    refusal(run, "can't fill the caches").await;
+}

@@ -1,9 +1,14 @@
 //! Leaving nothing behind in a user's servers.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use cofferdam::Redis;
 
 use crate::database::Id;
+
+/// For each step of a cleanup, which no signal interrupts, on a database that has stopped answering.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// For a table or a cache. Nothing else has this name, so nothing else shares a key with it.
 pub fn unique_name() -> String {

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, SqlitePool, pool::PoolOptions};
+use tokio::time::timeout;
 
 use crate::cleanup;
 
@@ -75,7 +76,7 @@ impl Database {
             }
             Some(("postgres" | "postgresql", _)) => {
                 // A pool would try again for half a minute, and then not say what was wrong.
-                let first = tokio::time::timeout(CONNECT_TIMEOUT, PgConnection::connect(url)).await;
+                let first = timeout(CONNECT_TIMEOUT, PgConnection::connect(url)).await;
                 let advice = "can't connect; check each part of postgres://user:password@host:port/name";
                 first.context(advice)?.context(advice)?.close().await?;
                 let pool = options(connections).connect(url).await;
@@ -115,8 +116,13 @@ impl Database {
     }
 
     pub async fn drop_table(&self) -> Result<()> {
-        let dropped = self.execute(format!("DROP TABLE {}", self.table)).await;
-        on_either!(self, |pool| pool.close().await);
+        let drop_and_close = async {
+            self.execute(format!("DROP TABLE {}", self.table)).await?;
+            on_either!(self, |pool| pool.close().await);
+            anyhow::Ok(())
+        };
+        let dropped =
+            timeout(cleanup::PATIENCE, drop_and_close).await.unwrap_or_else(|late| Err(late.into()));
         dropped.with_context(|| format!("can't drop the table {}", self.table))
     }
 

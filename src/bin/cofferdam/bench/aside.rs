@@ -10,7 +10,7 @@ use std::{
 };
 
 use cofferdam::{Error, Redis};
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 use super::{origin::Origin, scenario::Defence};
@@ -51,7 +51,7 @@ impl Aside {
         }
         let row = self.origin.clone().find(id).await.map_err(|error| Error::Load(error.into()))?;
         if row.is_some() || self.defence == Defence::NullMarkers {
-            self.store(self.local.get(instance), id, &row).await;
+            let _ = self.store(self.local.get(instance), id, &row).await;
         }
         Ok(row)
     }
@@ -61,10 +61,11 @@ impl Aside {
         self.command("DEL", id, &[]).await.map(drop)
     }
 
+    /// Fails if Redis stores nothing, which would make every later figure wrong.
     pub async fn fill(&self, ids: Vec<Id>) -> Result<(), Error> {
         let rows = self.origin.clone().find_many(ids).await.map_err(|error| Error::Load(error.into()))?;
-        join_all(rows.into_iter().map(async |(id, row)| self.store(&self.local, id, &Some(row)).await)).await;
-        Ok(())
+        let store = async |(id, row)| self.store(&self.local, id, &Some(row)).await;
+        try_join_all(rows.into_iter().map(store)).await.map(drop)
     }
 
     /// Trouble with Redis is a miss.
@@ -76,12 +77,17 @@ impl Aside {
         rmp_serde::from_slice(&self.command("GET", id, &[]).await.ok()??).ok()
     }
 
-    async fn store(&self, locals: impl IntoIterator<Item = &Local>, id: Id, row: &Option<Row>) {
+    async fn store(
+        &self,
+        locals: impl IntoIterator<Item = &Local>,
+        id: Id,
+        row: &Option<Row>,
+    ) -> Result<(), Error> {
         let jitter = if self.defence == Defence::Jitter { self.origin.workload.jitter() } else { 0.0 };
         let ttl = self.origin.ttl(id).mul_f64(1.0 - jitter * fastrand::f64());
         locals.into_iter().for_each(|local| local.insert(id, (row.clone(), Instant::now() + ttl)));
         let value = rmp_serde::to_vec(row).expect("a row can be encoded");
-        let _ = self.command("SET", id, &[&value, b"PX", ttl.as_millis().to_string().as_bytes()]).await;
+        self.command("SET", id, &[&value, b"PX", ttl.as_millis().to_string().as_bytes()]).await.map(drop)
     }
 
     async fn command(&self, verb: &str, id: Id, arguments: &[&[u8]]) -> Result<Option<Vec<u8>>, Error> {

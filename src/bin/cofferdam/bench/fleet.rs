@@ -100,7 +100,7 @@ impl Fleet {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 filled = fill().await;
             }
-            filled.context("can't fill the caches; raise --timeout or --rate-limit")?;
+            filled.context("can't fill the caches (if time ran out, raise --timeout or --rate-limit)")?;
         }
         Ok(())
     }

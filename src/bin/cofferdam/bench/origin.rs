@@ -17,7 +17,10 @@ use super::{
     tally::Tally,
     workload::{HOT, Workload},
 };
-use crate::database::{Database, Id, Row};
+use crate::{
+    cleanup,
+    database::{Database, Id, Row},
+};
 
 const HOT_COST: f64 = 10.0;
 /// Of each row of a batch after the first, as a share of the cost of a query.
@@ -80,7 +83,7 @@ impl Origin {
     pub async fn close(&self) {
         self.connections.close();
         self.running.close();
-        self.running.wait().await;
+        let _ = tokio::time::timeout(cleanup::PATIENCE, self.running.wait()).await;
     }
 
     fn cost_of(&self, ids: &[Id]) -> Duration {

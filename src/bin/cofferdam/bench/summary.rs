@@ -102,20 +102,20 @@ impl Comparison {
         };
         let mut rows = vec![
             row("Ordinary requests that succeed", &|column| share(column.counts.ordinary)),
-            row("Those for rare rows", &|column| share(column.counts.rare)),
+            row("… for rare rows", &|column| share(column.counts.rare)),
             timed("Ordinary p50, ms", |column| Some(column.latency_us.as_ref()?.p50 / 1e3)),
             timed("Ordinary p99, ms", |column| Some(column.latency_us.as_ref()?.p99 / 1e3)),
             counted("Database queries", |column| column.counts.queries),
         ];
         match self.scenario {
             Scenario::Penetration => {
-                rows.push(counted("Those for absent ids", |column| column.counts.attack_queries))
+                rows.push(counted("… for absent ids", |column| column.counts.attack_queries))
             }
             Scenario::Breakdown => {
-                rows.push(counted("Those for the hot row", |column| column.counts.attack_queries))
+                rows.push(counted("… for the hot row", |column| column.counts.attack_queries))
             }
             Scenario::Avalanche => {
-                rows.push(counted("Rows that they read", |column| column.counts.ids_queried))
+                rows.push(counted("… rows that they read", |column| column.counts.ids_queried))
             }
             Scenario::Outage | Scenario::Race => {}
         }
