@@ -18,12 +18,16 @@ pub struct Percentiles {
 
 impl Default for Latencies {
     fn default() -> Self {
-        let hour = 3_600_000_000_000;
-        Self(Histogram::new_with_max(hour, 3).expect("the bounds are valid"))
+        Self::with_digits(3)
     }
 }
 
 impl Latencies {
+    pub fn with_digits(digits: u8) -> Self {
+        let hour = 3_600_000_000_000;
+        Self(Histogram::new_with_max(hour, digits).expect("the bounds are valid"))
+    }
+
     pub fn record(&mut self, latency: Duration) {
         let nanoseconds = latency.as_nanos().try_into().unwrap_or(u64::MAX);
         self.0.saturating_record(nanoseconds);

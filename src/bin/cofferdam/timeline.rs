@@ -14,7 +14,6 @@ pub struct Timeline {
     steps: Vec<Step>,
 }
 
-#[derive(Default)]
 struct Step {
     queries: u64,
     latencies: Latencies,
@@ -69,6 +68,13 @@ impl Timeline {
         let index = (at.as_nanos() / self.step.as_nanos()) as usize;
         self.steps.resize_with(self.steps.len().max(index + 1), Step::default);
         &mut self.steps[index]
+    }
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        // With more digits, a merge takes long enough to show in the plot.
+        Self { queries: 0, latencies: Latencies::with_digits(2) }
     }
 }
 

@@ -47,8 +47,9 @@ impl Plot<'_> {
             self.panel(&left, "Database queries a second", 0.0..most * 1.05, queries)?;
 
             let powers = || self.points().filter_map(|point| point.p99_ms).map(|p99| p99.max(1e-4).log10());
-            let low = powers().reduce(f64::min).unwrap_or(0.0).floor();
-            let high = powers().fold(low + 1.0, f64::max) + 0.2;
+            // A little beyond whole powers of ten, so that both get their labels.
+            let low = powers().reduce(f64::min).unwrap_or(0.0).floor() - 0.05;
+            let high = (powers().fold(low + 1.0, f64::max) - 0.05).ceil() + 0.1;
             let title = format!("p99 of {}, ms", self.latency_of);
             self.panel(&right, &title, (10_f64.powf(low)..10_f64.powf(high)).log_scale(), |point| {
                 point.p99_ms
