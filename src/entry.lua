@@ -1,10 +1,11 @@
 -- The layout is in entry.rs. Offsets count from 0 in Redis's commands, and from 1 in Lua.
+-- They are given as strings, since Redis is slow to format a number.
 local LEASE = '>Bc8I8I8'
 local NOBODY = string.rep('\0', 8)
 
 -- The lease's token, lapse and stamp, and the row's header. Nothing for a missing or foreign key.
 local function inspect(key)
-  local head = redis.pcall('GETRANGE', key, 0, 61)
+  local head = redis.pcall('GETRANGE', key, '0', '61')
   if type(head) == 'string' and #head >= 25 and head:byte(1) == 1 then
     local _, token, lapses, stamp = struct.unpack(LEASE, head)
     return token, lapses, stamp, head:sub(26)

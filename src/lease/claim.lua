@@ -3,8 +3,14 @@
 -- Gives 1 if granted, 0 if the caller should look again, and -1 if Redis is full.
 local lease_ms, floor, stamp = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local lapses = now + lease_ms * 1000
+local after_token = struct.pack(LEASE, 1, NOBODY, lapses, stamp):sub(10)
 
 local function claim(key, token, seen)
+  local lease = '\1' .. token .. after_token
+  local created = seen == '' and redis.pcall('SET', key, lease, 'PX', lease_ms, 'NX')
+  if created and created.ok then
+    return 1
+  end
   local holder, held_until, held_stamp, header = inspect(key)
   if holder == token then
     return 1
@@ -12,7 +18,6 @@ local function claim(key, token, seen)
   if (header or '') ~= seen then
     return 0
   end
-  local lease = struct.pack(LEASE, 1, token, lapses, stamp)
   if not holder then
     return refused(redis.pcall('SET', key, lease, 'PX', lease_ms)) and -1 or 1
   end

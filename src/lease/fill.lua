@@ -4,15 +4,14 @@
 local done, full = {}, false
 for i, key in ipairs(KEYS) do
   local token, lifetime_ms, entry = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
-  local holder, _, _, header = inspect(key)
-  done[i] = holder == token and 1 or 0
-  if holder == token then
+  done[i] = redis.pcall('GETRANGE', key, '0', '8') == '\1' .. token and 1 or 0
+  if done[i] == 1 then
     -- After one write, Redis stops checking a script's memory, so a refusal must be remembered.
     if entry ~= '' and not full then
       full = refused(redis.pcall('SET', key, entry, 'PX', lifetime_ms))
     end
     if entry == '' or full then
-      release(key, header)
+      release(key, select(4, inspect(key)))
     end
   end
 end

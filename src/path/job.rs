@@ -90,6 +90,10 @@ impl<K: Key, V: Value> Job<K, V> {
         self.redis_key.as_ref().unwrap_or(&NONE)
     }
 
+    pub fn lacks_lease(&self) -> bool {
+        self.redis_key.is_some() && self.lease.is_none()
+    }
+
     pub fn waited(&self) -> Duration {
         self.flight.plan.started.elapsed()
     }

@@ -16,7 +16,7 @@ mod locking;
 mod revise;
 mod steps;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 pub(crate) use batches::Batches;
 pub(crate) use begin::{Begun, OwnLoad};
@@ -84,8 +84,7 @@ async fn claim<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) -> Vec
     let Some((fleet, view)) = core.fleet.as_ref().and_then(|fleet| Some((fleet, fleet.log.view()?))) else {
         return jobs;
     };
-    let (asking, mut to_load): (Vec<_>, Vec<_>) =
-        jobs.into_iter().partition(|job| job.redis_key.is_some() && job.lease.is_none());
+    let (asking, mut to_load): (Vec<_>, Vec<_>) = jobs.into_iter().partition(Job::lacks_lease);
     let keys: Vec<_> = asking.iter().map(|job| (job.key_in_redis(), &job.seen[..])).collect();
     let claims = fleet.leases.claim(&keys, view.floor, view.position).await;
 
@@ -117,8 +116,11 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
     let (permit, jobs) = batch.admit(&core.budget).await;
     let (jobs, loaded) = match permit {
         Ok(permit) => {
-            let (jobs, guards) = locking::lock(&core, claim(&core, jobs).await).await;
-            let loaded = locking::holding(guards, steps::call_loader(&core, &jobs, permit)).await;
+            // What few loads need is boxed, so that the task of every other is small.
+            let jobs =
+                if jobs.iter().any(Job::lacks_lease) { Box::pin(claim(&core, jobs)).await } else { jobs };
+            let (jobs, guards) = locking::lock(&core, jobs).await;
+            let loaded = locking::holding(guards, pin!(steps::call_loader(&core, &jobs, permit))).await;
             (jobs, loaded)
         }
         Err(refusal) => (jobs, Err(refusal)),

@@ -68,6 +68,10 @@ impl<K: Key> Work for L1Hit<K> {
         let cache = Arc::new(C::start(&setup).await?);
         read_each(&cache, KEYS, 64).await?;
         let zipf = self.zipf.clone();
+        // A cache arranges itself for its traffic over the first hits, which are not timed.
+        for key in zipf.iter().cycle().take(zipf.len() * 3) {
+            cache.get(key).await?;
+        }
         let hot = vec![K::nth(0); HITS_BETWEEN_CLOCKS];
 
         Ok(trial(async move |(traffic, threads)| {
