@@ -65,8 +65,12 @@ pub async fn refusal(run: Child, cause: &str) -> String {
     message
 }
 
-pub async fn stop(run: Child, (signal, code): (&str, i32)) {
-    Command::new("kill").args([signal, &run.id().unwrap().to_string()]).status().await.unwrap();
+pub async fn signal(id: u32, name: &str) {
+    Command::new("kill").args([name, &id.to_string()]).status().await.unwrap();
+}
+
+pub async fn stop(run: Child, (name, code): (&str, i32)) {
+    signal(run.id().unwrap(), name).await;
     let output = finish(run).await;
     assert_eq!(output.status.code(), Some(code), "{output:?}");
 }

@@ -33,7 +33,7 @@ fn be32(keys: impl IntoIterator<Item = u32>) -> Vec<u8> {
 async fn start_storing(server: &Server) -> Child {
     let url = server.url();
     let arguments = ["-", "--format=be32", "--instances=2", "--redis", &url];
-    let replay = start(&arguments, be32(0..100_000));
+    let replay = start(&arguments, be32(0..40_000));
     until_storing(server).await;
     replay
 }

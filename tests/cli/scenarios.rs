@@ -1,6 +1,9 @@
 //! What `cofferdam bench` measures: counts and their relations, never speed.
 
+use std::time::Duration;
+
 use serde_json::Value;
+use tokio::{io::AsyncReadExt, time::sleep};
 
 use crate::command::*;
 
@@ -88,9 +91,25 @@ async fn writes_leave_wrong_answers_in_cache_aside_and_none_after_sync() {
 }
 
 #[tokio::test]
-async fn a_database_that_is_too_slow_costs_requests_and_a_rate_out_of_reach_is_named() {
-    let words = "breakdown --redis=none --rate=200000 --duration=100ms --timeout=500ms --pool=1 --json";
-    let report = report(bench(words).spawn().unwrap()).await;
+async fn a_full_pool_costs_ordinary_requests_and_a_stalled_harness_says_so() {
+    let words = "breakdown --redis=none --duration=400ms --timeout=500ms --query-cost=20ms --pool=1 --json";
+    let mut run = bench(words).spawn().unwrap();
+    let id = run.id().unwrap();
+    let mut output = run.stdout.take().unwrap();
+    let mut text = String::new();
+    let stall = async {
+        loop {
+            for name in ["-STOP", "-CONT"] {
+                signal(id, name).await;
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    };
+    tokio::select! {
+        read = output.read_to_string(&mut text) => assert!(read.unwrap() > 0, "it printed no report"),
+        () = stall => {}
+    }
+    let report: Value = serde_json::from_str(&text).unwrap();
     assert!(report["notices"].to_string().contains("could not offer the rate"), "{}", report["notices"]);
     assert!(figures(&report, "hot_key")("none", "ordinary/timed_out") > 0);
 }
