@@ -1,4 +1,6 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
 
 use crate::RedisError;
 
@@ -59,6 +61,12 @@ impl Error {
 /// Refuses the setting `name` unless it is `valid`.
 pub(crate) fn require(valid: bool, name: &'static str, problem: &str) -> Result<()> {
     if valid { Ok(()) } else { Err(Error::setting(name, problem)) }
+}
+
+/// Runs a user's future, and turns its error or its panic into ours.
+pub(crate) async fn guarded<T>(future: impl Future<Output = Result<T, BoxError>>) -> Result<T> {
+    let result = AssertUnwindSafe(future).catch_unwind().await;
+    result.unwrap_or_else(|_| Err("it panicked".into())).map_err(Error::load)
 }
 
 impl fmt::Display for Error {

@@ -1,9 +1,8 @@
-//! A layered read-through cache that keeps a database standing.
-
+#![doc = include_str!("guide.md")]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
-// Parts of the path serve the HTTP layer alone.
-#![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
+// A few items serve the HTTP layer or the harness alone. A build with both finds what nothing uses.
+#![cfg_attr(not(all(feature = "http", feature = "cli")), allow(dead_code, unused_imports))]
 
 // The stages of the read path. None of them knows another.
 mod budget;
@@ -19,7 +18,8 @@ mod log;
 // What strings them together.
 mod builder;
 mod cache;
-mod erase;
+#[cfg(feature = "cli")]
+mod harness;
 mod health;
 #[cfg(feature = "http")]
 pub mod http;
@@ -41,6 +41,10 @@ mod stats;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 pub use self::{
     budget::{Budget, BudgetBuilder},

@@ -1,13 +1,10 @@
 //! The user's way to the database, in one shape whichever kind they gave.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use crate::{
-    BoxError, Key, Value,
-    error::{Error, Result},
-};
+use crate::{BoxError, Key, Value};
 
 /// The load of one key.
 pub(crate) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
@@ -39,10 +36,4 @@ pub(crate) fn boxed<T, E: Into<BoxError>>(
     future: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> BoxFuture<'static, Result<T, BoxError>> {
     future.map(|result| result.map_err(Into::into)).boxed()
-}
-
-/// Runs a user's future, and turns its error or its panic into ours.
-pub(crate) async fn guarded<T>(future: impl Future<Output = Result<T, BoxError>>) -> Result<T> {
-    let result = AssertUnwindSafe(future).catch_unwind().await;
-    result.unwrap_or_else(|_| Err("it panicked".into())).map_err(Error::load)
 }

@@ -12,8 +12,7 @@ use super::{
 };
 use crate::{
     BoxError, Key,
-    error::{Error, Result},
-    loader::guarded,
+    error::{Error, Result, guarded},
 };
 
 /// Up to this many keys are held as hashes (128 MiB), so that the filter can be sized by their count.

@@ -17,18 +17,15 @@ use super::{
 };
 use crate::{
     Key, Source, Value,
-    budget::{Demand, Limiter, Priority},
+    budget::{Demand, Priority},
     error::{Error, Result},
     gate::Verdict,
     key,
-    l1::{Entry, Hot},
+    l1::Hot,
     loader::Load,
     row::{Life, Row},
     stats::Event,
 };
-
-/// While cut off, a hot entry this old is read again.
-const REREAD_AGE: Duration = Duration::from_secs(5);
 
 pub(crate) enum Begun<K, V> {
     Answered(Answer<V>),
@@ -69,11 +66,7 @@ impl<K: Key, V: Value> Core<K, V> {
 
         if let Some(entry) = self.l1.get(hash, key).filter(|entry| now < entry.row.life.ends) {
             let answer = Answer { row: entry.row.clone(), source: Source::L1 };
-            if let Some(priority) = self.refresh_priority(&entry, now, load.is_some()) {
-                entry.note_refresh(now);
-                let refresh = Refresh { standing: answer.clone(), priority, hits: entry.hits() / 2 };
-                jobs.extend(self.refresh(&mut flights, &entry.key, refresh, load));
-            }
+            jobs.extend(self.refresh_if_due(&mut flights, &entry, now, load));
             return Ok(Begun::Answered(answer));
         }
 
@@ -103,26 +96,6 @@ impl<K: Key, V: Value> Core<K, V> {
 
     pub(super) fn lock(&self, hash: u64) -> Result<MutexGuard<'_, Flights<K, V>>> {
         Some(self.flights.lock(hash)).filter(|_| !self.closed.load(Ordering::Relaxed)).ok_or(Error::Closed)
-    }
-
-    pub fn verdict(&self, key: &K, purpose: Purpose, now: Instant) -> Verdict {
-        let Some((gate, keeper)) = &self.gate else { return Verdict::Maybe };
-        let verdict = gate.check(key, self.is_current(now));
-        // The audit's own key would be its next sample, and it would never check another.
-        if verdict == Verdict::Absent && purpose != Purpose::Audit {
-            keeper.note_rejected(key);
-        }
-        verdict
-    }
-
-    /// Takes out the keys that the gate knows to be absent.
-    pub fn sift(&self, keys: &mut Vec<K>, now: Instant) {
-        let Some((gate, keeper)) = &self.gate else { return };
-        let absent = gate.sift(keys, self.is_current(now));
-        self.counters.add(Event::GateRejection, absent.len() as u64);
-        if let Some(key) = fastrand::choice(&absent) {
-            keeper.note_rejected(key);
-        }
     }
 
     pub(super) fn join(
@@ -188,67 +161,6 @@ impl<K: Key, V: Value> Core<K, V> {
         })
     }
 
-    /// `None` if the entry should be left alone.
-    pub(super) fn refresh_priority(
-        &self,
-        entry: &Entry<K, V>,
-        now: Instant,
-        has_load: bool,
-    ) -> Option<Priority> {
-        let life = &entry.row.life;
-        if !has_load && self.loader.is_none() {
-            None
-        } else if now >= life.due {
-            entry.may_refresh(now).then_some(if entry.is_hot() { Priority::Hot } else { Priority::Ordinary })
-        } else {
-            (!self.is_current(now)
-                && entry.is_hot()
-                && now - life.born > REREAD_AGE
-                && entry.may_refresh(now)
-                && self.may_reread())
-            .then_some(Priority::Spare)
-        }
-    }
-
-    /// Re-reading takes a tenth of this process's share at most.
-    fn may_reread(&self) -> bool {
-        let limiter = || Limiter::drained(self.budget.share().unwrap_or(100.0) / 10.0);
-        self.fleet
-            .as_ref()
-            .is_some_and(|fleet| fleet.rereads.lock().get_or_insert_with(limiter).take(1).is_ok())
-    }
-
-    fn refresh(
-        self: &Arc<Self>,
-        flights: &mut Flights<K, V>,
-        key: &K,
-        refresh: Refresh<V>,
-        load: OwnLoad<V>,
-    ) -> Option<Job<K, V>> {
-        if flights.find::<K>(self.l1.hash(key), key).is_some() {
-            return None;
-        }
-        let now = Instant::now();
-        let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
-        let plan = plan(now, Some(refresh.standing), demand, load);
-        let job = self.start(flights, key.clone(), plan, Purpose::Refresh(refresh.hits)).ok()?;
-        self.counters.count(Event::Refresh);
-        Some(job)
-    }
-
-    /// Ends a job with a row from L2 that is due, and starts the refresh that a hit in L1 would.
-    pub(super) fn land_due(self: &Arc<Self>, job: Job<K, V>, row: Row<V>, jobs: &mut Jobs<K, V>) {
-        let (flight, answer) = (job.flight.clone(), Answer { row: row.clone(), source: Source::L2 });
-        let mut load = flight.plan.wish.lock().load.take();
-        // Under the same lock as the store, or an invalidation in between would leave its row standing.
-        job.land_then(row, Source::L2, |flights| {
-            if load.is_some() || self.loader.is_some() {
-                let refresh = Refresh { standing: answer, priority: Priority::Ordinary, hits: 0 };
-                jobs.extend(self.refresh(flights, &flight.key, refresh, Some(&mut || load.take())));
-            }
-        });
-    }
-
     /// A load that is not admitted by then is refused, so its callers hear that rather than a timeout.
     pub fn queue_deadline(&self, now: Instant) -> Instant {
         now + self.timeout - self.timeout / 10
@@ -274,12 +186,6 @@ impl<K: Key, V: Value> Core<K, V> {
             _ => {}
         }
     }
-}
-
-struct Refresh<V> {
-    standing: Answer<V>,
-    priority: Priority,
-    hits: u32,
 }
 
 pub(super) fn plan<V>(

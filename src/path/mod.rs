@@ -11,8 +11,10 @@ mod batches;
 mod begin;
 mod changes;
 mod core;
+mod gating;
 mod job;
 mod locking;
+mod refresh;
 mod revise;
 mod steps;
 

@@ -14,7 +14,7 @@ use crate::{
     entry::Position,
     error::{Error, Result},
     loader::Load,
-    row::{Life, Row},
+    row::Row,
     stats::Event,
 };
 
@@ -112,25 +112,6 @@ impl<K: Key, V: Value> Core<K, V> {
     ) -> Result<Begun<K, V>> {
         let demand = Demand::background(Priority::Patient, None);
         self.revise(key, Purpose::Miss, demand, move |row| amend(row).map_or(Revision::Keep, Revision::Put))
-    }
-
-    /// How to refresh the key's row now, if a hit on one with this `life` should. Attempts are spaced out.
-    pub fn refresh_of(&self, key: &K, life: &Life, now: Instant) -> Option<(Purpose, Demand)> {
-        if now < life.due && self.is_current(now) {
-            return None;
-        }
-        let hash = self.l1.hash(key);
-        let flights = self.lock(hash).ok().filter(|flights| flights.find(hash, key).is_none())?;
-        let (priority, hits) = match self.l1.get(hash, key) {
-            Some(entry) => {
-                let priority = self.refresh_priority(&entry, now, true)?;
-                entry.note_refresh(now);
-                (priority, entry.hits() / 2)
-            }
-            None => (now >= life.due).then_some((Priority::Ordinary, 0))?,
-        };
-        drop(flights);
-        Some((Purpose::Refresh(hits), Demand::background(priority, Some(self.queue_deadline(now)))))
     }
 }
 

@@ -10,10 +10,9 @@ use super::{Core, Fleet, Job, Purpose};
 use crate::{
     Key, Source, Value, batcher,
     budget::Permit,
-    error::{Error, Result},
+    error::{Error, Result, guarded},
     l2::L2,
     lease::Fill,
-    loader::guarded,
     row::Row,
     stats::Event,
 };
