@@ -1,17 +1,18 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use crate::{
-    BoxError, Budget, BudgetBuilder, Cache, Key, KnownKeys, Locks, Redis, Value,
+    BoxError, Budget, BudgetBuilder, Cache, Health, Key, KnownKeys, Locks, Redis, Value,
     error::{Result, require},
     flight::Flights,
     gate::{Gate, KeySource, Sizing},
     key::Namespace,
     l1::{Bound, L1},
     loader::{Loader, boxed},
+    metrics::Publisher,
     path::{Batches, Core, Fleet},
     row::{FOREVER, Lifetimes, PerValue},
     stats::Counters,
-    upkeep::{Keeper, Upkeep},
+    upkeep::Keeper,
 };
 
 const MAX_BATCH: usize = 65_536;
@@ -257,11 +258,19 @@ impl<K: Key, V: Value> Builder<K, V> {
     ///
     /// [`Error::Setting`](crate::Error::Setting), with the name of a setting that can't work.
     pub async fn build(self) -> Result<Cache<K, V>> {
+        let core = self.assemble()?;
+        let seen = core.clone();
+        let look = move || (seen.counters.snapshot(), Health::of(&seen));
+        let publisher = Publisher::new(core.names.name(), look);
+        Ok(Cache::start(core, Some(publisher)).await)
+    }
+
+    pub(crate) fn assemble(self) -> Result<Arc<Core<K, V>>> {
         self.validate()?;
         let names = Namespace::new(&self.name)?;
         let ttl =
             self.ttl.unwrap_or(if self.ttl_with.is_some() { FOREVER } else { Duration::from_secs(300) });
-        let core = Arc::new(Core {
+        Ok(Arc::new(Core {
             l1: L1::new(self.local, self.redis.is_some()),
             gate: self
                 .known_keys
@@ -285,8 +294,7 @@ impl<K: Key, V: Value> Builder<K, V> {
             counters: Counters::new(),
             closed: false.into(),
             names,
-        });
-        Ok(Cache { upkeep: Arc::new(Upkeep::start(core.clone()).await), core })
+        }))
     }
 
     fn validate(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use crate::{
     BoxError, Budget, Builder, Health, Key, Lookup, Source, Stats, Value, Warm,
     error::{Error, Result},
     loader,
+    metrics::Publisher,
     path::{self, Answer, Begun, Core, OwnLoad, Purpose},
     upkeep::Upkeep,
 };
@@ -235,6 +236,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         }
         self.upkeep.stopped().await;
         Ok(())
+    }
+
+    pub(crate) async fn start(core: Arc<Core<K, V>>, publisher: Option<Publisher>) -> Self {
+        Self { upkeep: Arc::new(Upkeep::start(core.clone(), publisher).await), core }
     }
 
     fn begin<Q>(&self, key: &Q, now: Instant, load: OwnLoad<V>) -> Result<Begun<K, V>>

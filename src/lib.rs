@@ -23,11 +23,14 @@ mod harness;
 mod health;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
+mod metrics;
 mod path;
 mod upkeep;
 mod warm;
 
 // What they share.
+mod alarm;
 mod batcher;
 mod clock;
 mod entry;

@@ -6,12 +6,12 @@ use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
 macro_rules! counters {
-    ($($(#[$doc:meta])* $field:ident $event:ident,)*) => {
+    ($(#[doc = $doc:literal] $field:ident $event:ident,)*) => {
         /// What a cache has done in this process since it was built.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
         #[non_exhaustive]
         pub struct Stats {
-            $($(#[$doc])* pub $field: u64,)*
+            $(#[doc = $doc] pub $field: u64,)*
         }
 
         #[derive(Clone, Copy)]
@@ -20,6 +20,14 @@ macro_rules! counters {
         }
 
         const EVENTS: usize = [$(Event::$event),*].len();
+
+        #[cfg(feature = "metrics")]
+        impl Stats {
+            /// Each count, after its name and its description.
+            pub(crate) fn each(self) -> impl Iterator<Item = (Event, &'static str, &'static str, u64)> {
+                [$((Event::$event, stringify!($field), $doc.trim(), self.$field)),*].into_iter()
+            }
+        }
 
         impl Counters {
             pub fn snapshot(&self) -> Stats {

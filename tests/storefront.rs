@@ -52,6 +52,10 @@ impl Example {
         serde_json::from_slice(&self.get("/health").await.body).unwrap()
     }
 
+    async fn until_metric(&self, line: &str) {
+        until(line, async || self.get("/metrics").await.text().lines().any(|shown| shown == line)).await;
+    }
+
     /// Gives the session's cookie.
     async fn sign_up(&self, name: &str) -> String {
         let reply =
@@ -63,7 +67,8 @@ impl Example {
 struct Fleet {
     shops: [Example; 2],
     db: PgPool,
-    _servers: (Postgres, Server),
+    redis: Server,
+    _postgres: Postgres,
 }
 
 impl Fleet {
@@ -77,7 +82,7 @@ impl Fleet {
         for shop in &shops {
             until("its gate is built", async || shop.health().await["healthy"] == true).await;
         }
-        Self { shops, db, _servers: (postgres, redis) }
+        Self { shops, db, redis, _postgres: postgres }
     }
 
     /// The queries for one product that PostgreSQL has answered.
@@ -172,6 +177,22 @@ async fn each_user_gets_their_own_page_until_they_log_out() {
     let (_, cookie) = &users[0];
     assert_eq!(one.send_as(cookie, "POST", "/logout", None).await.status, 200);
     assert_eq!(other.send_as(cookie, "GET", "/account", None).await.status, 401);
+}
+
+#[tokio::test]
+async fn metrics_and_health_show_the_reads_and_then_an_outage() {
+    let mut fleet = Fleet::start().await;
+    let shop = &fleet.shops[0];
+    for path in ["/api/products/7", "/api/products/7", "/products/7"] {
+        shop.get(path).await;
+    }
+    shop.until_metric(r#"cofferdam_answers_total{cache="products",source="l1"} 1"#).await;
+    shop.until_metric(r#"cofferdam_load_duration_seconds_bucket{cache="pages",le="+Inf"} 1"#).await;
+    shop.until_metric(r#"cofferdam_gate_state{cache="products",state="trusted"} 1"#).await;
+
+    fleet.redis.kill();
+    shop.until_metric(r#"cofferdam_redis_state{cache="pages",state="cut_off"} 1"#).await;
+    assert_eq!((shop.get("/health").await.status, &shop.health().await["healthy"]), (200, &json!(false)));
 }
 
 #[tokio::test]

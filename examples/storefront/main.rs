@@ -1,29 +1,30 @@
 //! A shop on axum, sqlx and PostgreSQL. Run as many as you like over one database and one Redis.
 //!
 //! ```sh
-//! cargo run --example storefront -- --listen 127.0.0.1:3000 --database postgres:///shop --redis redis://127.0.0.1
+//! cargo run --features metrics --example storefront -- \
+//!     --listen 127.0.0.1:3000 --database postgres:///shop --redis redis://127.0.0.1
 //!
 //! curl -i 127.0.0.1:3000/products/42
+//! curl 127.0.0.1:3000/health 127.0.0.1:3000/metrics
 //! curl -c jar 127.0.0.1:3000/signup --json '{"name": "ann", "password": "a long one"}'
 //! curl -b jar 127.0.0.1:3000/api/products/42 -X PUT --json '{"name": "Kettle", "cents": 799}'
 //! ```
 
 mod accounts;
 mod failure;
+mod monitoring;
 mod products;
 
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Context;
 use axum::{
-    Json, Router,
-    extract::State,
+    Router,
     middleware::from_fn_with_state,
     routing::{get, post, put},
 };
 use clap::Parser;
 use cofferdam::{Cache, Redis, http::CacheLayer};
-use serde_json::{Value, json};
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 
@@ -54,6 +55,7 @@ struct Shop {
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let options = Options::parse();
+    let monitoring = monitoring::routes()?;
     let db = PgPool::connect(&options.database).await.context("can't connect to --database")?;
     sqlx::raw_sql(include_str!("schema.sql")).execute(&db).await.context("can't make the tables")?;
     let redis = Redis::connect(&options.redis).await?;
@@ -72,9 +74,11 @@ async fn main() -> anyhow::Result<()> {
     let listener = TcpListener::bind(options.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);
     let interrupted = async { _ = tokio::signal::ctrl_c().await };
-    axum::serve(listener, routes(&shop)).with_graceful_shutdown(interrupted).await?;
-    tokio::try_join!(shop.products.close(), shop.pages.close())?;
-    Ok(())
+    axum::serve(listener, routes(&shop).merge(monitoring.with_state(shop.clone())))
+        .with_graceful_shutdown(interrupted)
+        .await?;
+    let (products, pages) = tokio::join!(shop.products.close(), shop.pages.close());
+    Ok(products.and(pages)?)
 }
 
 fn routes(shop: &Shop) -> Router {
@@ -89,12 +93,5 @@ fn routes(shop: &Shop) -> Router {
         .route("/api/products/{id}", get(products::read))
         .route("/signup", post(accounts::sign_up))
         .route("/login", post(accounts::log_in))
-        .route("/health", get(health))
         .with_state(shop.clone())
-}
-
-/// Always a 200: without Redis every process is unhealthy at once, and all of them still serve.
-async fn health(State(Shop { products, pages, .. }): State<Shop>) -> Json<Value> {
-    let healthy = products.health().is_healthy() && pages.health().is_healthy();
-    Json(json!({ "healthy": healthy, "products": products.stats(), "pages": pages.stats() }))
 }

@@ -5,6 +5,7 @@ use tokio::sync::Notify;
 
 use super::{Budget, Shared, queue::Queue, rate::Rate};
 use crate::{
+    alarm::Alarm,
     error::{Result, require},
     key::Namespace,
 };
@@ -61,6 +62,7 @@ impl BudgetBuilder {
         require(fleet_size > 0, "fleet_size", "it must be at least 1")?;
         let key = Namespace::new(&self.name)?.control(self.kind);
         let rate = self.rate_limit.map(|per_second| Rate::new(per_second, key, fleet_size));
-        Ok(Budget(Arc::new(Shared { queue: Mutex::new(Queue::new(capacity)), rate, pressed: Notify::new() })))
+        let (queue, pressed, refusing) = (Mutex::new(Queue::new(capacity)), Notify::new(), Alarm::default());
+        Ok(Budget(Arc::new(Shared { name: self.name, queue, rate, pressed, refusing })))
     }
 }

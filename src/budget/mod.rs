@@ -4,6 +4,7 @@ mod builder;
 mod demand;
 mod fleet;
 mod local;
+mod news;
 mod overload;
 mod permit;
 mod queue;
@@ -26,6 +27,7 @@ use tokio::{
 
 use crate::{
     Redis,
+    alarm::Alarm,
     error::{Error, Result},
 };
 
@@ -45,10 +47,12 @@ use crate::{
 pub struct Budget(Arc<Shared>);
 
 struct Shared {
+    name: String,
     queue: Mutex<Queue>,
     rate: Option<Rate>,
     /// A waiter arrived that must not sit out a pause meant for spare work.
     pressed: Notify,
+    refusing: Alarm,
 }
 
 /// How a budget is doing in this process.
@@ -125,7 +129,7 @@ impl Shared {
             let backlog = self.time_for(queue.count_from(priority));
             if deadline.is_some_and(|deadline| Instant::now() + backlog > deadline) {
                 drop(queue);
-                return Err(self.refusal());
+                return Err(self.refusal(priority));
             }
             let number = queue.enter(priority, waiter);
             self.dispatch(queue);
@@ -138,7 +142,7 @@ impl Shared {
             Some(deadline) => tokio::time::timeout_at(deadline, &mut granted).await.ok().and_then(Result::ok),
             None => (&mut granted).await.ok(),
         };
-        slot.ok_or_else(|| self.refusal())
+        slot.ok_or_else(|| self.refusal(priority))
     }
 
     /// Starts whoever can start.
@@ -193,7 +197,8 @@ impl Shared {
         rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64((calls as f64 / rate - 0.1).max(0.0)))
     }
 
-    fn refusal(&self) -> Error {
+    fn refusal(self: &Arc<Self>, priority: Priority) -> Error {
+        self.note_refusal(priority);
         let waiting = self.queue.lock().count_from(Priority::Spare);
         Error::Overloaded { retry_after: self.time_for(waiting).max(Duration::from_secs(1)) }
     }

@@ -61,10 +61,8 @@ impl Overload {
     fn judge(&mut self, now: Instant, length: usize) {
         if self.refused.is_none() && self.growing >= GROWING_WINDOWS && length > self.work_in(BEARABLE) {
             self.refused = Some(now);
-            tracing::warn!("the database is overloaded: misses beyond its budget are refused at once");
         } else if self.refused.is_some() && !self.is_on(now) {
             self.refused = None;
-            tracing::info!("the overload is over: misses wait their turn again");
         }
     }
 

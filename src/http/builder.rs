@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::{
     CacheLayer,
     harmless::Harmless,
-    layer::{Rules, Shared},
+    layer::{Rules, Shared, health, stats},
     page::Stored,
     paths::{Generation, PathId, Paths},
     policy::Policy,
@@ -17,6 +17,7 @@ use crate::{
     Budget, Cache, Key, Locks, Redis, Value,
     error::{Result, require},
     gate::Verdict,
+    metrics::Publisher,
     path::Purpose,
     row::FOREVER,
 };
@@ -222,7 +223,12 @@ impl Builder {
             Some(pages) => self.paths.local_capacity(pages.max(FEWEST_PATHS)),
             None => self.paths,
         };
-        let (pages, paths) = tokio::try_join!(self.pages.build(), paths.build())?;
+        let (pages, paths) = (self.pages.assemble()?, paths.assemble()?);
+        let seen = (pages.clone(), paths.clone());
+        let publisher =
+            Publisher::new(pages.names.name(), move || (stats(&seen.0, &seen.1), health(&seen.0, &seen.1)));
+        // The upkeep of the paths publishes, since it lasts until the invalidations are delivered.
+        let (pages, paths) = tokio::join!(Cache::start(pages, None), Cache::start(paths, Some(publisher)));
         let margin = LONGEST_MARGIN.min(pages.core.timeout + pages.core.load_timeout);
         let paths = Paths { cache: paths, margin };
         Ok(CacheLayer(Arc::new(Shared { paths, pages, rules, splits: Splits::default() })))

@@ -6,7 +6,7 @@ use super::{
     Builder, CacheService,
     harmless::Harmless,
     page::Stored,
-    paths::{PathId, Paths},
+    paths::{Generation, PathId, Paths},
     policy::Policy,
     probe::Slot,
     splits::Splits,
@@ -15,6 +15,7 @@ use crate::{
     Cache, Health, Stats,
     error::{Error, Result},
     gate::Verdict,
+    path::Core,
 };
 
 /// A tower layer that caches the responses to `GET`. Clones are cheap, and share everything.
@@ -74,14 +75,12 @@ impl CacheLayer {
 
     /// What this process has counted since the layer was built.
     pub fn stats(&self) -> Stats {
-        Stats { invalidations: self.0.paths.cache.stats().invalidations, ..self.0.pages.stats() }
+        stats(&self.0.pages.core, &self.0.paths.cache.core)
     }
 
     /// The state of Redis and the budget. That of a [gate](Builder::gate) is in its own cache's health.
     pub fn health(&self) -> Health {
-        let Health { redis, redis_error, log_lag, log_gaps, pending_invalidations, .. } =
-            self.0.paths.cache.health();
-        Health { redis, redis_error, log_lag, log_gaps, pending_invalidations, ..self.0.pages.health() }
+        health(&self.0.pages.core, &self.0.paths.cache.core)
     }
 
     /// As [`Cache::close`]. Later reads get a 503.
@@ -89,6 +88,18 @@ impl CacheLayer {
         let (paths, pages) = tokio::join!(self.0.paths.cache.close(), self.0.pages.close());
         paths.and(pages)
     }
+}
+
+/// A layer's two caches as one. Invalidations go by the paths, and all else by the pages.
+pub(super) fn stats(pages: &Core<Slot, Stored>, paths: &Core<PathId, Generation>) -> Stats {
+    let (pages, paths) = (pages.counters.snapshot(), paths.counters.snapshot());
+    Stats { invalidations: paths.invalidations, log_gaps: paths.log_gaps.max(pages.log_gaps), ..pages }
+}
+
+pub(super) fn health(pages: &Core<Slot, Stored>, paths: &Core<PathId, Generation>) -> Health {
+    let Health { redis, redis_error, log_lag, pending_invalidations, .. } = Health::of(paths);
+    let log_gaps = stats(pages, paths).log_gaps;
+    Health { redis, redis_error, log_lag, log_gaps, pending_invalidations, ..Health::of(pages) }
 }
 
 impl<S> tower::Layer<S> for CacheLayer {

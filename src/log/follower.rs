@@ -5,7 +5,11 @@ use std::{sync::atomic::Ordering, time::Duration};
 use tokio::time::Instant;
 
 use super::{Log, Record, TRUST};
-use crate::{clock::micros, entry::Position, redis::RedisResult};
+use crate::{
+    clock::micros,
+    entry::Position,
+    redis::{RedisResult, Witness},
+};
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(50);
@@ -29,6 +33,7 @@ pub(crate) struct Follower {
     floor: Position,
     /// When this process last told the others where it is. `None` if it should do so now.
     reported: Option<Instant>,
+    cut_off: Option<Witness>,
 }
 
 impl Follower {
@@ -47,22 +52,14 @@ impl Follower {
     /// Applies the log up to its end, and publishes how that went.
     pub async fn beat(&mut self, log: &Log, apply: impl Fn(Change)) -> RedisResult<()> {
         let result = self.read_to_end(log, apply).await;
-        if result.is_err() {
+        if let Err(error) = &result {
             log.current_until.store(0, Ordering::Release);
+            self.cut_off = Some(log.redis.note_cut_off(error));
+        } else {
+            self.cut_off = None;
+            log.redis.note_in_touch();
         }
-        let mut before = result.clone().err();
-        log.progress.send_modify(|progress| std::mem::swap(&mut progress.trouble, &mut before));
-        match (before, &result) {
-            (None, Err(error)) => tracing::warn!(
-                %error,
-                "cut off from Redis: reads go on from L1 and the database, within this process's share \
-                 of the budget, and other processes' invalidations wait"
-            ),
-            (Some(_), Ok(())) => {
-                tracing::info!("Redis is back, and the invalidations missed have been applied")
-            }
-            _ => {}
-        }
+        log.progress.send_modify(|progress| progress.trouble = result.clone().err());
         result
     }
 
@@ -77,7 +74,12 @@ impl Follower {
             let page = log.read(self.position).await?;
             match page.records {
                 None => {
-                    apply(if self.position == 0 { Change::Joined } else { Change::Gap });
+                    if self.position == 0 {
+                        apply(Change::Joined);
+                    } else {
+                        apply(Change::Gap);
+                        log.redis.note_gap();
+                    }
                     self.position = page.head;
                 }
                 Some(records) => {

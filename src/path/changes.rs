@@ -34,6 +34,13 @@ impl<K: Key, V: Value> Core<K, V> {
         let closed = self.closed.load(Ordering::Relaxed);
         let asked_to_clear = ids.is_none();
         let (clears, delivery) = self.fleet.as_ref().map(|fleet| fleet.outbox.post(ids)).unzip();
+        if clears == Some(true) && !asked_to_clear {
+            let cache = self.names.name();
+            tracing::warn!(
+                cache,
+                "too many invalidations are waiting for Redis, so the whole cache is cleared instead"
+            );
+        }
         if clears.unwrap_or(asked_to_clear) {
             self.forget_all();
         }
@@ -52,9 +59,6 @@ impl<K: Key, V: Value> Core<K, V> {
             Change::Joined | Change::Cleared => self.forget_all(),
             Change::Gap => {
                 self.counters.count(Event::LogGap);
-                tracing::warn!(
-                    "part of the change log was lost, so L1 is dropped, and the gate says \"maybe\" until it is rebuilt"
-                );
                 self.forget_all();
             }
             Change::Record { record: record @ Record::Keys(_), own } => {

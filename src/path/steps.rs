@@ -92,6 +92,7 @@ pub(super) async fn call_loader<K: Key, V: Value>(
     core.counters.count(Event::Load);
     let values =
         tokio::time::timeout(core.load_timeout, permit.scope(guarded(call))).instrument(span.clone()).await;
+    crate::metrics::record_load(core.names.name(), began.elapsed());
     let values = values.unwrap_or(Err(Error::Timeout)).inspect_err(|error| {
         core.counters.count(Event::LoadFailure);
         // The loader's error may quote a key, so it goes to the callers alone.

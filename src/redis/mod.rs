@@ -21,6 +21,7 @@ mod proxy;
 mod sentinel;
 
 mod error;
+mod outage;
 pub(crate) mod script;
 mod url;
 
@@ -30,7 +31,7 @@ pub use error::RedisError;
 use futures_util::future::join_all;
 use redis::{FromRedisValue, Value};
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use {error::RedisResult, script::Script};
+pub(crate) use {error::RedisResult, outage::Witness, script::Script};
 
 use self::{
     routes::{Publisher, Routes},
@@ -59,6 +60,7 @@ struct Shared {
     is_plain: bool,
     routes: Arc<Routes>,
     wariness: proxy::Wariness,
+    outage: outage::Outage,
     _following: AbortOnDropHandle<()>,
 }
 
@@ -89,7 +91,8 @@ impl Redis {
             None => tokio::spawn(async move { publisher.publish(Ok(routes::whole(listed[0].clone()))) }),
         };
         let _following = AbortOnDropHandle::new(following);
-        Ok(Self(Arc::new(Shared { addresses, is_plain, routes, wariness: Default::default(), _following })))
+        let (wariness, outage) = Default::default();
+        Ok(Self(Arc::new(Shared { addresses, is_plain, routes, wariness, outage, _following })))
     }
 
     /// A small number that is the same for keys on one server.

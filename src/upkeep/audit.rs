@@ -31,7 +31,7 @@ pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
         if is_rejected(&key) {
             tracing::warn!(
                 "the gate rejected a row that exists: some writer does not call `invalidate` after an insert, \
-                 or `known_keys` leaves rows out. The gate says \"maybe\" until it is rebuilt"
+                 or `known_keys` leaves rows out"
             );
             keeper.hear(gate, &Record::GateDoubted);
             if let Some(fleet) = &core.fleet {

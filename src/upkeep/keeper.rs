@@ -203,10 +203,7 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         match self.gate.rebuild().await {
             Ok(()) => self.installed(was_trusted, "scanned"),
             Err(error) => {
-                tracing::warn!(
-                    retry_in = ?self.retry,
-                    "the scan of `known_keys` failed, so the gate was not replaced; `health` has the error"
-                );
+                tracing::debug!(retry_in = ?self.retry, "a scan failed");
                 self.not_before = Instant::now() + self.retry.max(began.elapsed());
                 self.retry = MAX_RETRY.min(self.retry * 2);
                 *self.keeper.failure.lock() = Some(error.clone());
@@ -278,6 +275,6 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         *self.keeper.failure.lock() = None;
         self.keeper.readiness.send_replace(Some(Ok(())));
         let keys = self.gate.built().map(|built| built.filter.keys());
-        tracing::info!(keys, how, "a new gate is in place");
+        tracing::debug!(keys, how, "a new gate is in place");
     }
 }

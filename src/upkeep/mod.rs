@@ -3,6 +3,7 @@
 mod audit;
 mod courier;
 mod keeper;
+mod watch;
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -14,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
-use crate::{Key, Value, budget::Membership, log::Follower, path::Core};
+use crate::{Key, Value, budget::Membership, log::Follower, metrics::Publisher, path::Core};
 
 /// Ends the upkeep when it is dropped.
 pub(crate) struct Upkeep {
@@ -25,7 +26,7 @@ pub(crate) struct Upkeep {
 
 impl Upkeep {
     /// Tries Redis once before it returns, so that a healthy cache uses it from its first read.
-    pub async fn start<K: Key, V: Value>(core: Arc<Core<K, V>>) -> Self {
+    pub async fn start<K: Key, V: Value>(core: Arc<Core<K, V>>, publisher: Option<Publisher>) -> Self {
         let span = tracing::error_span!(parent: None, "cofferdam", cache = core.names.name());
         let (mut follower, mut membership) = (Follower::default(), None);
         if let Some(fleet) = &core.fleet {
@@ -33,9 +34,15 @@ impl Upkeep {
             (_, membership) = tokio::join!(beat, core.budget.join(&fleet.redis));
         }
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
-        tokio::spawn(
-            run(core, follower, membership, stop.clone(), stopped.clone().drop_guard()).instrument(span),
-        );
+        let (work, running) = (run(core, follower, membership, stop.clone()), stopped.clone().drop_guard());
+        let task = async move {
+            match publisher {
+                Some(publisher) => publisher.during(work).await,
+                None => work.await,
+            }
+            drop(running);
+        };
+        tokio::spawn(task.instrument(span));
         Self { _stopping: stop.clone().drop_guard(), stop, stopped }
     }
 
@@ -53,12 +60,12 @@ async fn run<K: Key, V: Value>(
     follower: Follower,
     membership: Option<Arc<Membership>>,
     stop: CancellationToken,
-    _stopped: DropGuard,
 ) {
     let (mut of_gate, mut of_fleet) = (JoinSet::new(), JoinSet::new());
     if core.gate.is_some() {
         of_gate.spawn(keeper::run(core.clone()).in_current_span());
         of_gate.spawn(audit::run(core.clone()).in_current_span());
+        of_gate.spawn(watch::run(core.clone()).in_current_span());
     }
     if let Some(fleet) = &core.fleet {
         let (following, leases) = (core.clone(), fleet.leases.clone());

@@ -1,0 +1,55 @@
+//! Decides when trouble is news, so that a state that flaps can't flood the log.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// How often to look at a state that tells nobody when it changes.
+pub(crate) const GLANCE: Duration = Duration::from_millis(250);
+/// Trouble is over once it has been gone for this long.
+const CALM: Duration = Duration::from_secs(1);
+/// Trouble that comes back within this time must then stay away for as long.
+pub(crate) const PROBATION: Duration = Duration::from_secs(60);
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum News {
+    Began,
+    Ended,
+}
+
+#[derive(Default)]
+pub(crate) struct Alarm(Mutex<State>);
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Unused,
+    On {
+        seen: Instant,
+        calm: Duration,
+    },
+    Off {
+        since: Instant,
+    },
+}
+
+impl Alarm {
+    /// Notes whether there is trouble now. Its end is found only by a later call.
+    pub fn note(&self, is_wrong: bool) -> Option<News> {
+        let (mut state, now) = (self.0.lock(), Instant::now());
+        let (next, news) = match (&*state, is_wrong) {
+            (&State::On { calm, .. }, true) => (State::On { seen: now, calm }, None),
+            (&State::On { seen, calm }, false) if now - seen >= calm => {
+                (State::Off { since: now }, Some(News::Ended))
+            }
+            (_, false) => return None,
+            (&State::Off { since }, true) if now - since < PROBATION => {
+                (State::On { seen: now, calm: PROBATION }, Some(News::Began))
+            }
+            (_, true) => (State::On { seen: now, calm: CALM }, Some(News::Began)),
+        };
+        *state = next;
+        news
+    }
+}
