@@ -15,16 +15,25 @@ pub const MAX_KEY_BYTES: usize = 8 * 1024;
 ///
 /// Processes know a key by its JSON, so equal keys must serialize alike.
 #[diagnostic::on_unimplemented(
-    note = "a key needs `#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]`"
+    message = "`{Self}` can't be a cache's key",
+    note = "a key needs `#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]`",
+    note = "it owns its data (`String`, not `&str`), and is `Send + Sync`",
+    note = "a type from another crate, such as `Uuid`, may need that crate's `serde` feature"
 )]
 pub trait Key: Clone + Eq + Hash + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<K: Clone + Eq + Hash + Serialize + DeserializeOwned + Send + Sync + 'static> Key for K {}
 
 /// A cache's value: any serde type that threads can share.
-#[diagnostic::on_unimplemented(note = "a value needs `#[derive(Serialize, Deserialize)]`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be a cache's value",
+    note = "a value needs `#[derive(Serialize, Deserialize)]`",
+    note = "it owns its data (`String`, not `&str`), and is `Send + Sync`"
+)]
 pub trait Value: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Value for V {}
 
 /// A key as every process knows it: one line of JSON.
