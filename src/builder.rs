@@ -80,6 +80,26 @@ impl<K: Key, V: Value> Builder<K, V> {
     /// Reads one row. `Ok(None)` means that there is none, and is cached; an error never is.
     ///
     /// It must see every committed write, so point it at the primary rather than a lagging replica.
+    ///
+    /// A load can outlive its caller, so its future borrows nothing. Clone what it needs *before* the
+    /// `async` block. The compiler refuses `|id| find(&db, id)`, and an `async` closure that uses `db`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let db = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+    /// # async fn find(db: &sqlx::SqlitePool, id: i64) -> sqlx::Result<Option<String>> {
+    /// #     sqlx::query_scalar("SELECT 'user ' || ?").bind(id).fetch_optional(db).await
+    /// # }
+    /// let users = cofferdam::Cache::builder("users")
+    ///     .loader(move |id: i64| {
+    ///         let db = db.clone();
+    ///         async move { find(&db, id).await }
+    ///     })
+    ///     .build()
+    ///     .await?;
+    /// assert_eq!(*users.get(&7).await?.unwrap(), "user 7");
+    /// # Ok(()) }
+    /// ```
     pub fn loader<F, E>(mut self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
