@@ -168,7 +168,8 @@ async fn an_overflow_of_invalidations_is_told_without_their_keys() {
 async fn a_gate_in_doubt_is_told_once_however_often_it_is_cleared() {
     let (log, world) = (Log::capture(), World::without_redis().await);
     let cache = world.cache_with(|settings| world.gated(settings).rebuild_every(5 * SECOND)).await;
-    sleep(22 * SECOND).await;
+    // Off the beat, so that the gate is doubted and rebuilt before anything looks at it.
+    sleep(22_100 * MILLISECOND).await;
     log.assert_is(&[BUILT]);
     cache.clear().await.unwrap();
     sleep(5 * SECOND).await;
