@@ -20,7 +20,7 @@ use tokio_util::{
     sync::{CancellationToken, DropGuard},
 };
 
-use super::{RedisError, RedisResult, tls::Tls, url::Address};
+use super::{RedisError, RedisResult, driver::Driver, tls::Tls, url::Address};
 
 const DIAL: Duration = Duration::from_secs(2);
 const REDIAL: Duration = Duration::from_millis(250);
@@ -34,6 +34,7 @@ const SILENT_TICKS: u32 = 7;
 #[derive(Clone)]
 pub(super) struct Connection {
     commands: MultiplexedConnection,
+    driver: Arc<Driver>,
     pulse: Arc<Pulse>,
     _closing: Arc<DropGuard>,
 }
@@ -95,16 +96,16 @@ impl Connection {
         let (commands, driver) = MultiplexedConnection::new_with_config(&greeting, socket, config)
             .await
             .map_err(|_| pulse.error())?;
-        let watched = pulse.clone();
+        let ((driver, driving), watched) = (Driver::new(driver), pulse.clone());
         tokio::spawn(async move {
             let _closing = watched.closed.drop_guard_ref();
             tokio::select! {
-                () = driver => {}
+                () = driving => {}
                 () = watched.closed.cancelled() => {}
                 () = watched.await_silence() => {}
             }
         });
-        Ok(Self { commands, _closing: pulse.closed.clone().drop_guard().into(), pulse })
+        Ok(Self { commands, driver, _closing: pulse.closed.clone().drop_guard().into(), pulse })
     }
 
     /// An error reply is a [`Value`]. `Err` means that the connection is gone.
@@ -123,9 +124,12 @@ impl Connection {
                 self.0.fetch_sub(1, Relaxed);
             }
         }
-        self.pulse.owed.fetch_add(1, Relaxed);
+        // On a busy connection, the task writes many commands at once.
+        let is_alone = self.pulse.owed.fetch_add(1, Relaxed) == 0;
         let _owed = Owed(&self.pulse.owed);
-        reply.await.map_err(|_| {
+        let reply = std::pin::pin!(reply);
+        let reply = if is_alone { self.driver.writing(reply).await } else { reply.await };
+        reply.map_err(|_| {
             self.close();
             self.pulse.error()
         })

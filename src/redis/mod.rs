@@ -12,6 +12,7 @@ mod link;
 mod greeting;
 
 mod connection;
+mod driver;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 
