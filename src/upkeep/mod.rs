@@ -3,6 +3,7 @@
 mod audit;
 mod courier;
 mod keeper;
+mod rebuild;
 mod watch;
 
 use std::{
@@ -63,7 +64,7 @@ async fn run<K: Key, V: Value>(
 ) {
     let (mut of_gate, mut of_fleet) = (JoinSet::new(), JoinSet::new());
     if core.gate.is_some() {
-        of_gate.spawn(keeper::run(core.clone()).in_current_span());
+        of_gate.spawn(rebuild::run(core.clone()).in_current_span());
         of_gate.spawn(audit::run(core.clone()).in_current_span());
         of_gate.spawn(watch::run(core.clone()).in_current_span());
     }

@@ -82,7 +82,8 @@ async fn without_redis_server_it_says_what_it_left_out_and_leaves_an_sqlite_file
     let mut command = bench(&format!("--duration=100ms --database={url}"));
     let text = printed(command.env("PATH", folder.path()).spawn().unwrap()).await;
     assert!(text.contains("Left out outage and race: there is no Redis"), "{text}");
-    assert_eq!(text.matches("rate limit alone").count(), 5, "{text}");
+    // On a busy machine, notices name the columns too.
+    assert!(text.matches("rate limit alone").count() >= 5, "{text}");
     assert_eq!(text.matches("Ordinary requests that succeed").count(), 5, "{text}");
     for (sql, expected) in [("SELECT name FROM sqlite_schema", "items"), ("PRAGMA journal_mode", "delete")] {
         let found: Vec<String> =
