@@ -64,7 +64,7 @@ impl Locks {
     }
 
     /// Locks on a majority of independent servers, three or more. A server does not count until it
-    /// has been up for a lease, since it may have forgotten a holder.
+    /// has been up for a lease, since it may have forgotten a holder. One that evicts keys never does.
     pub fn redlock(servers: Vec<Redis>) -> Result<Self> {
         Ok(Self::on(Quorum::of_many(servers, LEASE)?))
     }

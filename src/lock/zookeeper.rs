@@ -16,6 +16,7 @@ use super::{
 use crate::error::{Error, Result};
 
 const ROOT: &str = "/cofferdam-locks";
+const ANY_VERSION: i32 = -1;
 const RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Ensemble {
@@ -61,7 +62,7 @@ impl Backend for Ensemble {
                 return Err(failure(zk::Error::ConnectionLoss));
             }
             let mut node =
-                Node { queue, name: String::new(), token: 0, asked: Instant::now(), owes_removal: true };
+                Node { queue, name: String::new(), token: 0, confirmed: Instant::now(), owes_removal: true };
             let is_first = tokio::select! {
                 biased;
                 _ = state.changed() => Err(zk::Error::ConnectionLoss),
@@ -89,8 +90,8 @@ struct Node {
     queue: Queue,
     name: String,
     token: u64,
-    /// When it last asked who is ahead of it.
-    asked: Instant,
+    /// When it sent its last write that succeeded, which showed that its session was alive.
+    confirmed: Instant,
     owes_removal: bool,
 }
 
@@ -98,8 +99,7 @@ impl Node {
     async fn contend(&mut self, tell: Tell<'_>) -> Result<bool, zk::Error> {
         (self.name, self.token) = self.queue.enter().await?;
         loop {
-            self.asked = Instant::now();
-            let Some(ahead) = self.queue.ahead_of(&self.name).await? else { return Ok(true) };
+            let Some(ahead) = self.queue.ahead_of(&self.name).await? else { break };
             let Some(tell) = tell else {
                 // Removed later, it would stand in the way of the next try.
                 self.owes_removal = self.queue.remove(&self.name).await.is_err();
@@ -108,6 +108,17 @@ impl Node {
             tell(Error::Held);
             self.queue.await_change(&ahead).await?;
         }
+        // A server that is behind may say that it is first, when its session has ended.
+        if self.confirmed.elapsed() >= self.validity() / 4 {
+            self.confirmed = Instant::now();
+            self.queue.confirm(&self.name).await?;
+        }
+        Ok(true)
+    }
+
+    /// What the leader knows of a session can be three eighths of the timeout old, so only half is relied on.
+    fn validity(&self) -> Duration {
+        self.queue.client.session_timeout() / 2
     }
 }
 
@@ -149,6 +160,15 @@ impl Queue {
         Ok(nodes.pop())
     }
 
+    /// Fails unless a majority of the servers agree that the node is there. Only a write asks them: a
+    /// leader that has been deposed goes on answering reads and `sync`. This one changes nothing, and so
+    /// wakes no watcher.
+    async fn confirm(&self, name: &str) -> Result<(), zk::Error> {
+        let mut write = self.client.new_multi_writer();
+        write.add_check_version(&self.path(name), ANY_VERSION)?;
+        Ok(write.commit().await.map(drop)?)
+    }
+
     /// Returns at once if the node is gone, and then leaves no watch behind.
     async fn await_change(&self, name: &str) -> Result<(), zk::Error> {
         match self.client.get_and_watch_data(&self.path(name)).await {
@@ -180,15 +200,12 @@ impl Grant for Node {
         self.token
     }
 
-    /// Being connected proves nothing: a server that is cut off from its leader goes on answering, while
-    /// the leader ends the session. A `sync` goes through the leader. What the leader knows of the
-    /// session can be three eighths of the timeout old, so only half is relied on.
     fn keep(&mut self) -> BoxFuture<'_, ()> {
-        let Queue { client, parent, .. } = &self.queue;
-        Box::pin(renewal::keep(self.asked, client.session_timeout() / 2, || async {
-            match tokio::join!(client.sync(parent), client.check_stat(&self.queue.path(&self.name))) {
-                (Ok(()), Ok(node)) => Some(node.is_some()),
-                _ => client.state().is_terminated().then_some(false),
+        Box::pin(renewal::keep(self.confirmed, self.validity(), || async {
+            match self.queue.confirm(&self.name).await {
+                Ok(()) => Some(true),
+                Err(zk::Error::NoNode) => Some(false),
+                Err(_) => self.queue.client.state().is_terminated().then_some(false),
             }
         }))
     }

@@ -82,8 +82,9 @@ impl RedisError {
 
     fn no_permission() -> Self {
         Self::misconfigured(
-            "the Redis user lacks a permission; grant it \
-             `~cofferdam:* +@read +@write +@scripting +@connection +time +info +cluster|slots`",
+            "the Redis user lacks a permission; grant it `~cofferdam:* +eval +evalsha +time +get +mget \
+             +getrange +set +setrange +del +pexpire +pttl +xadd +xlen +xrange +xrevrange +xtrim +xread +hset \
+             +hsetnx +hdel +hlen +hmget +hgetall +info +select +asking +cluster|slots`",
         )
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use redis::Value;
+use tokio::time::Instant;
 
 use super::{
     RedisError, RedisResult,
@@ -15,6 +16,29 @@ use super::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
+/// Sentinels tell each other of a failover within 2 s. If most have a lower epoch for this long, they
+/// have been set up anew.
+const RESET: Duration = Duration::from_secs(10);
+
+/// The highest epoch that any sentinel has given. A sentinel that missed a failover has a lower one.
+#[derive(Default)]
+struct HighestEpoch {
+    epoch: u64,
+    /// Since when most sentinels have answered in every round, and none with that epoch.
+    contradicted: Option<Instant>,
+}
+
+impl HighestEpoch {
+    /// Whether to follow the best answer of a round, which has this `epoch`.
+    fn accepts(&mut self, epoch: u64, most_answered: bool, now: Instant) -> bool {
+        self.contradicted = (epoch < self.epoch && most_answered).then(|| self.contradicted.unwrap_or(now));
+        let accepts = epoch >= self.epoch || self.contradicted.is_some_and(|since| now - since >= RESET);
+        if accepts {
+            *self = Self { epoch, contradicted: None };
+        }
+        accepts
+    }
+}
 
 pub(super) async fn follow(
     publisher: Publisher,
@@ -24,14 +48,24 @@ pub(super) async fn follow(
 ) {
     let link = |address| Link::new(address, access.clone(), Incidents::default());
     let sentinels: Vec<_> = addresses.into_iter().map(link).collect();
+    let mut highest = HighestEpoch::default();
     loop {
         let answers = join_all(sentinels.iter().map(|sentinel| ask(sentinel, &service))).await;
-        // A sentinel that missed a failover has a lower epoch.
+        let most_answered = answers.iter().flatten().count() > sentinels.len() / 2;
         let newest = answers.into_iter().max_by_key(|answer| match answer {
             Ok((epoch, _)) => (2, *epoch),
             Err(error) => (u8::from(error.is_misconfiguration()), 0),
         });
-        newest.into_iter().for_each(|answer| publisher.publish(answer.map(|(_, master)| whole(master))));
+        match newest {
+            Some(Ok((epoch, master))) if highest.accepts(epoch, most_answered, Instant::now()) => {
+                publisher.publish(Ok(whole(master)));
+            }
+            Some(Err(error)) => {
+                highest.contradicted = None;
+                publisher.publish(Err(error));
+            }
+            _ => {}
+        }
         tokio::time::sleep(POLL).await;
     }
 }
@@ -55,4 +89,22 @@ async fn ask(sentinel: &Link, service: &str) -> RedisResult<(u64, Address)> {
     })?;
     let epoch = parse::<HashMap<String, Value>>(state)?.remove("config-epoch").map_or(Ok(0), parse)?;
     Ok((epoch, Address { host, port }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lower_epoch_is_followed_only_once_most_sentinels_have_kept_to_it() {
+        let (mut highest, start) = (HighestEpoch::default(), Instant::now());
+        let mut accepts =
+            |epoch, most, seconds| highest.accepts(epoch, most, start + Duration::from_secs(seconds));
+        assert!(accepts(5, false, 0));
+        assert!(!accepts(4, false, 1) && !accepts(4, false, 60));
+        assert!(
+            !accepts(0, true, 61) && accepts(5, true, 70) && !accepts(0, true, 71) && !accepts(0, true, 80)
+        );
+        assert!(accepts(0, true, 81) && accepts(0, false, 82));
+    }
 }

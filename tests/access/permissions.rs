@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use cofferdam::{BoxError, Cache, Redis, Source};
+use cofferdam::{BoxError, Cache, Locks, Redis, Source};
 
 use crate::{
     assert_refused, builder,
@@ -52,6 +52,8 @@ async fn the_named_permissions_are_enough(kind: Kind) {
     first.clear().await.unwrap();
     first.sync().await.unwrap();
     assert_eq!(second.lookup(&2).await.unwrap().source, Source::Loader);
+    let locks = Locks::redis(&Redis::connect(&url).await.unwrap());
+    locks.try_lock("job").await.unwrap().unwrap().release().await.unwrap();
     first.close().await.unwrap();
     second.close().await.unwrap();
 
@@ -77,5 +79,32 @@ async fn a_missing_permission_is_found_on_connecting() {
     for missing in ["-@write", "-eval", "-evalsha", "-time", "-mget", "-xread", "resetkeys ~other:*"] {
         set_user(&deployment, &format!("{rules} {missing}"));
         assert_refused(&url, &["lacks a permission"]).await;
+    }
+}
+
+#[tokio::test]
+async fn the_named_permissions_are_the_documented_ones_and_allow_no_harm() {
+    let deployment = Deployment::start(Kind::Single);
+    let (url, rules) = ask_for_rules(&deployment).await;
+    let documented =
+        include_str!("../../docs/deployments.md").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(documented.contains(&format!("ACL SETUSER cofferdam on >password {rules} ```")), "{rules}");
+
+    set_user(&deployment, &rules);
+    crate::assert_works(&format!("{url}/3")).await;
+    let mut connection = redis::Client::open(url).unwrap().get_connection().unwrap();
+    #[rustfmt::skip]
+    let harmful = [
+        "FLUSHALL", "FLUSHDB", "KEYS *", "SCAN 0", "RANDOMKEY", "SWAPDB 0 1", "CLIENT KILL ID 1", "CLIENT LIST",
+        "CLIENT PAUSE 1", "SCRIPT FLUSH", "FUNCTION FLUSH", "CONFIG GET *", "GET another:key",
+    ];
+    for line in harmful {
+        let words = Vec::from_iter(line.split(' '));
+        let reply = redis::cmd(words[0]).arg(&words[1..]).exec(&mut connection);
+        assert_eq!(
+            reply.err().and_then(|error| error.code().map(String::from)).as_deref(),
+            Some("NOPERM"),
+            "{line}"
+        );
     }
 }

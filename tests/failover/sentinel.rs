@@ -15,7 +15,10 @@ use crate::{
     support::{
         SECOND,
         deployment::{Deployment, Kind},
-        within,
+        process::Process,
+        relay::Relay,
+        server::Server,
+        until, within,
     },
 };
 
@@ -82,4 +85,50 @@ async fn a_demoted_master_is_left_though_its_connections_stay_open() {
     within(2 * SECOND, "writes work", async || fleet.caches[0].invalidate_many(CACHED).await.is_ok()).await;
     fleet.until_it_uses_redis().await;
     assert!(sees_the_update(&fleet.caches[1]).await);
+}
+
+/// A sentinel on its own, which takes `master` for the outcome of the failover with this `epoch`.
+fn lone_sentinel(master: &Server, epoch: u64) -> (Process, u16, tempfile::NamedTempFile) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let settings = format!(
+        "sentinel monitor cache 127.0.0.1 {} 2\nsentinel config-epoch cache {epoch}\n",
+        master.address().port()
+    );
+    let (process, port) = Process::on_a_free_port("a sentinel", |port| {
+        std::fs::write(&file, format!("bind 127.0.0.1\nport {port}\n{settings}")).unwrap();
+        let mut command = Process::command("KILL");
+        Process::start(command.arg(Server::program()).arg(file.path()).arg("--sentinel"), "+monitor")
+    });
+    (process, port, file)
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_sentinel_that_missed_a_failover_is_not_followed_when_it_alone_answers() {
+    let (deposed, master) = (Server::start(), Server::start());
+    let (behind, informed) = (lone_sentinel(&deposed, 1), lone_sentinel(&master, 2));
+    let relay = Relay::start(([127, 0, 0, 1], informed.1).into()).await;
+    let url =
+        format!("redis+sentinel://127.0.0.1:{},{}/cache", behind.1, relay.url().replace("redis://", ""));
+    let redis = cofferdam::Redis::connect(url).await.unwrap();
+    let cache = cofferdam::Cache::<u64, u64>::builder("rows").redis(&redis).build().await.unwrap();
+
+    relay.cut();
+    let mut sentinel = redis::Client::open(("127.0.0.1", behind.1)).unwrap().get_connection().unwrap();
+    let mut commands = || {
+        redis::cmd("INFO")
+            .arg("stats")
+            .query::<redis::InfoDict>(&mut sentinel)
+            .unwrap()
+            .get::<u64>("total_commands_processed")
+            .unwrap()
+    };
+    // Each look is a command itself, and each round of the client is two.
+    let mut wanted = commands() + 8;
+    until("it has been asked again and again", async || {
+        wanted += 1;
+        commands() >= wanted
+    })
+    .await;
+    cache.invalidate(&1).await.unwrap();
+    assert_eq!([&deposed, &master].map(|server| server.command::<bool>(&["EXISTS", LOG])), [false, true]);
 }

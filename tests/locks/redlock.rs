@@ -15,6 +15,7 @@ on!([redlock]:
     tokens_rise_when_majorities_differ,
     a_holder_outlasts_each_server_in_turn_and_their_scripts,
     the_same_server_twice_is_an_error,
+    a_server_that_evicts_does_not_count,
 );
 
 async fn a_silent_minority_is_not_waited_for(site: Site) {
@@ -96,4 +97,19 @@ async fn the_same_server_twice_is_an_error(mut site: Site) {
     until("it is found out", async || matches!(locks.try_lock("job").await, Err(Error::Setting { .. })))
         .await;
     assert!(matches!(locks.lock("other", LEASE).await, Err(Error::Setting { .. })));
+}
+
+async fn a_server_that_evicts_does_not_count(mut site: Site) {
+    let mut configure = |name, value| {
+        site.five().iter().for_each(|server| server.command(&["CONFIG", "SET", name, value]));
+    };
+    configure("maxmemory-policy", "volatile-lru");
+    configure("maxmemory", "1gb");
+    let locks = site.locks().await;
+    let error = locks.try_lock(&site.name).await.unwrap_err();
+    assert!(error.to_string().contains("noeviction"), "{error}");
+
+    // With no limit on their memory, they never do.
+    site.five()[..3].iter().for_each(|server| server.command(&["CONFIG", "SET", "maxmemory", "0"]));
+    site.lock(&locks).await.release().await.unwrap();
 }

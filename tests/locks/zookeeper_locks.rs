@@ -4,7 +4,7 @@ use cofferdam::{Error, Locks};
 use futures_util::{StreamExt, future::join_all, stream};
 use zookeeper_client::{Acls, Client, CreateMode};
 
-use crate::ensemble::Ensemble;
+use crate::ensemble::{Ensemble, SERVERS};
 use crate::site::{Backend, LEASE, PATIENCE, Site, connect, is_lost};
 use crate::support::relay::{Direction, Flow};
 use crate::support::{SECOND, patiently, until};
@@ -79,7 +79,7 @@ async fn a_bad_address_or_a_missing_chroot_is_an_error(site: Site) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_holder_whose_server_is_cut_off_from_the_leader_is_told_in_time() {
-    let (ensemble, relays) = Ensemble::with_relayed_follower().await;
+    let (ensemble, relays) = Ensemble::with_relayed(&[1]).await;
     let a = connect(&ensemble.address(1).to_string()).await;
     let b = connect(&ensemble.address(ensemble.leader()).to_string()).await;
     let site = Site::on(Backend::ZooKeeper(ensemble.into()));
@@ -87,6 +87,20 @@ async fn a_holder_whose_server_is_cut_off_from_the_leader_is_told_in_time() {
     for direction in [Direction::Requests, Direction::Replies] {
         relays.iter().for_each(|relay| relay.set(direction, Flow::Hold));
     }
+    let _second = site.lock(&b).await;
+    assert!(is_lost(&first));
+}
+
+/// The leader has seen no link fail, so for a while it goes on answering reads and `sync`.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_holder_on_a_leader_that_was_deposed_is_told_in_time() {
+    let (ensemble, relays) = Ensemble::with_relayed(&SERVERS).await;
+    let a = connect(&ensemble.address(ensemble.leader()).to_string()).await;
+    let b = connect(&ensemble.address(1).to_string()).await;
+    let site = Site::on(Backend::ZooKeeper(ensemble.into()));
+    let first = site.lock(&a).await;
+    until("the followers have it", async || site.is_refused(&b).await).await;
+    relays.iter().for_each(|relay| relay.reset_clients());
     let _second = site.lock(&b).await;
     assert!(is_lost(&first));
 }

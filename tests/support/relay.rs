@@ -48,6 +48,8 @@ struct State {
     cut: bool,
     /// Connections made in an earlier era carry nothing.
     era: u32,
+    /// Rises each time that the open connections are to be closed on their clients' side.
+    resets: u32,
 }
 
 pub struct Relay {
@@ -122,9 +124,15 @@ impl Relay {
         self.state.send_modify(|state| state.era += 1);
     }
 
+    /// Closes the connections that are open now, but only for their clients. The server hears nothing more.
+    pub fn reset_clients(&self) {
+        self.state.send_modify(|state| state.resets += 1);
+    }
+
     /// Delivers what was held, and lets everything pass again.
     pub fn heal(&self) {
-        self.state.send_modify(|state| *state = State { era: state.era, ..State::default() });
+        self.state
+            .send_modify(|state| *state = State { era: state.era, resets: state.resets, ..State::default() });
     }
 }
 
@@ -169,13 +177,16 @@ async fn connect(
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
-    let mut changes = state.subscribe();
+    let (mut changes, resets) = (state.subscribe(), state.borrow().resets);
     tokio::select! {
         biased;
-        _ = changes.wait_for(|state| state.cut) => Ok(()),
-        end = forward(from_client, to_server, Direction::Requests, None, &state) => end,
-        end = forward(from_server, to_client, Direction::Replies, alias, &state) => end,
+        _ = changes.wait_for(|state| state.cut || state.resets > resets) => {}
+        end = forward(from_client, to_server, Direction::Requests, None, &state) => return end,
+        end = forward(from_server, to_client, Direction::Replies, alias, &state) => return end,
     }
+    drop(client);
+    let _ = changes.wait_for(|state| state.cut || state.resets == resets).await;
+    Ok(())
 }
 
 async fn forward(

@@ -17,7 +17,11 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts the program that `REDIS_SERVER` names, or else `redis-server`.
+    /// The program that `REDIS_SERVER` names, or else `redis-server`.
+    pub fn program() -> std::ffi::OsString {
+        std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into())
+    }
+
     pub fn start() -> Self {
         Self::start_with(&[])
     }
@@ -89,7 +93,7 @@ impl Server {
 fn launch(port: u16, directory: &Path, arguments: &[String]) -> Result<Process, String> {
     let mut command = Process::command("KILL");
     command
-        .arg(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
+        .arg(Server::program())
         .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
         .args(["--save", "", "--dir"])
         .arg(directory)

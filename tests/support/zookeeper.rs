@@ -37,17 +37,20 @@ impl Ensemble {
         Self::start_on(Host::reserve(), |_, _| None)
     }
 
-    /// Server 1, which is a follower, reaches its leader through one of the relays.
-    pub async fn with_relayed_follower() -> (Self, [Relay; 2]) {
-        let host = Host::reserve();
-        let relay = |server| {
-            Relay::between((host.address, FOLLOWERS + 5 + server), (host.address, FOLLOWERS + server))
-        };
-        let relays = [relay(2).await, relay(3).await];
-        (Self::start_on(host, |from, to| (from == 1 && to != 1).then_some(FOLLOWERS + 5 + to)), relays)
+    /// Each of the `followers` reaches its leader through one of the relays. Server 1 is never the first leader.
+    pub async fn with_relayed(followers: &[u16]) -> (Self, Vec<Relay>) {
+        let (host, mut relays) = (Host::reserve(), Vec::new());
+        for server in SERVERS {
+            relays.push(
+                Relay::between((host.address, FOLLOWERS + 5 + server), (host.address, FOLLOWERS + server))
+                    .await,
+            );
+        }
+        let detour = |from, to| (followers.contains(&from) && from != to).then_some(FOLLOWERS + 5 + to);
+        (Self::start_on(host, detour), relays)
     }
 
-    fn start_on(host: Host, detour: fn(u16, u16) -> Option<u16>) -> Self {
+    fn start_on(host: Host, detour: impl Fn(u16, u16) -> Option<u16>) -> Self {
         let address = host.address;
         let start = |id: u16| {
             let directory = tempfile::tempdir().unwrap().keep();

@@ -58,7 +58,14 @@ impl Member {
         if let Some(run) = self.run.lock().as_ref().filter(|run| run.incidents == incidents) {
             return Ok((incidents, run.counts_from));
         }
-        let (id, uptime): (String, u64) = self.redis.run(&IDENTIFY, b"cofferdam:probe", None::<u8>).await?;
+        let (id, uptime, evicts): (String, u64, bool) =
+            self.redis.run(&IDENTIFY, b"cofferdam:probe", None::<u8>).await?;
+        if evicts {
+            return Err(RedisError::misconfigured(
+                "a Redlock server may evict a lock that is held, so it does not count; \
+                 set its `maxmemory-policy` to `noeviction`",
+            ));
+        }
         // The uptime is a difference of whole seconds, so it can be almost one too high.
         let counts_from =
             Instant::now() + lease.saturating_sub(Duration::from_secs(uptime.saturating_sub(1)));
