@@ -1,8 +1,9 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use crate::{
-    BoxError, Budget, BudgetBuilder, Cache, Health, Key, KnownKeys, Locks, Redis, Value,
+    BoxError, Budget, BudgetBuilder, Cache, Error, Health, Key, KnownKeys, Locks, Redis, Value,
     error::{Result, require},
+    failures::Failures,
     flight::Flights,
     gate::{Gate, KeySource, Sizing},
     key::Namespace,
@@ -31,6 +32,8 @@ pub struct Builder<K, V> {
     jitter: f64,
     stale_for: Duration,
     pub(crate) stale_with: Option<fn(&V) -> Duration>,
+    stale_if: Option<PerValue<Error, bool>>,
+    on_load_error: Option<PerValue<Error, ()>>,
     local: Bound<K, V>,
     own_budget: BudgetBuilder,
     budget: Option<Budget>,
@@ -58,6 +61,8 @@ impl<K: Key, V: Value> Builder<K, V> {
             jitter: 0.2,
             stale_for: Duration::ZERO,
             stale_with: None,
+            stale_if: None,
+            on_load_error: None,
             local: Bound::Entries(100_000),
             budget: None,
             timeout: Duration::from_secs(10),
@@ -103,7 +108,7 @@ impl<K: Key, V: Value> Builder<K, V> {
     pub fn loader<F, E>(mut self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         self.loader = Some(Loader::One(Box::new(move |key| boxed(load(key)))));
         self
@@ -111,11 +116,14 @@ impl<K: Key, V: Value> Builder<K, V> {
 
     /// In place of [`loader`](Self::loader): reads many rows at once. A key left out is absent.
     ///
+    /// Give each row under the key that was asked for. If a call gives any other key, as when the
+    /// database ignores case, the keys that it left out get [`Error::Key`].
+    ///
     /// Keys that queue for the budget go together, so under pressure it batches before it refuses.
     pub fn batch_loader<F, E>(mut self, load: impl Fn(Vec<K>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<HashMap<K, V>, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         self.batch_loader = Some(Loader::Batch(Box::new(move |keys| boxed(load(keys)))));
         self
@@ -134,7 +142,8 @@ impl<K: Key, V: Value> Builder<K, V> {
     }
 
     /// Takes each value's `ttl` from the value, up to [`ttl`](Self::ttl) if that is set too.
-    /// With zero, the value reaches its callers and is not cached.
+    /// It is asked once, at the load, so it may count down to a date. With zero, the value reaches
+    /// its callers and is not cached.
     pub fn ttl_with(mut self, ttl_of: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
         self.ttl_with = Some(Box::new(ttl_of));
         self
@@ -154,10 +163,41 @@ impl<K: Key, V: Value> Builder<K, V> {
     }
 
     /// How long past its lifetime a value stands in while it is reloaded, or while loads fail or
-    /// are refused. An invalidated value never does. With `Duration::MAX` it never expires, and is
-    /// only refreshed. Default: zero.
+    /// are refused. An invalidated value never does, nor one whose reload has succeeded. With
+    /// `Duration::MAX` it never expires, and is only refreshed. Default: zero.
     pub fn stale_for(mut self, time: Duration) -> Self {
         self.stale_for = time.min(FOREVER);
+        self
+    }
+
+    /// Picks the errors that a value may hide under [`stale_for`](Self::stale_for). When its reload
+    /// fails with any other, a value that is past its lifetime is removed, here and from Redis, so that
+    /// later reads load and get the error. Default: it hides them all.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let builder = cofferdam::Cache::<u64, String>::builder("users");
+    /// // A database that is away is worth hiding. A query that is wrong is not.
+    /// builder
+    ///     .stale_for(Duration::from_secs(3600))
+    ///     .stale_if(|error| !matches!(error.downcast_ref(), Some(sqlx::Error::Database(_))))
+    /// # ;
+    /// ```
+    pub fn stale_if(mut self, may_hide: impl Fn(&Error) -> bool + Send + Sync + 'static) -> Self {
+        self.stale_if = Some(Box::new(may_hide));
+        self
+    }
+
+    /// Calls `report` once for each load that fails, also one that no caller hears of. The cache's own
+    /// events leave the error's text out, since it may quote a key. `report` must not block.
+    ///
+    /// ```
+    /// # let builder = cofferdam::Cache::<u64, String>::builder("users");
+    /// builder.on_load_error(|error| tracing::error!("{error:#}"))
+    /// # ;
+    /// ```
+    pub fn on_load_error(mut self, report: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.on_load_error = Some(Box::new(report));
         self
     }
 
@@ -257,8 +297,9 @@ impl<K: Key, V: Value> Builder<K, V> {
         self
     }
 
-    /// Raise it when the value's type changes. In a rolling deploy, versions share invalidations
-    /// but not values. Default: 0.
+    /// Raise it when values change their meaning, as from dollars to cents. An entry with other fields
+    /// is a miss without that. In a rolling deploy, versions share invalidations but not values.
+    /// Default: 0.
     pub fn version(mut self, version: u32) -> Self {
         self.version = version;
         self
@@ -276,7 +317,7 @@ impl<K: Key, V: Value> Builder<K, V> {
     ///
     /// # Errors
     ///
-    /// [`Error::Setting`](crate::Error::Setting), with the name of a setting that can't work.
+    /// [`Error::Setting`], with the name of a setting that can't work.
     pub async fn build(self) -> Result<Cache<K, V>> {
         let core = self.assemble()?;
         let seen = core.clone();
@@ -307,11 +348,13 @@ impl<K: Key, V: Value> Builder<K, V> {
                 null_ttl: self.null_ttl.min(ttl),
                 stale_for: self.stale_for,
                 stale_with: self.stale_with,
+                stale_if: self.stale_if,
                 jitter: self.jitter,
             },
             timeout: self.timeout,
             load_timeout: self.load_timeout,
             counters: Counters::new(),
+            failures: Failures::new(self.name, self.on_load_error),
             closed: false.into(),
             names,
         }))

@@ -1,6 +1,15 @@
-use std::{borrow::Borrow, collections::HashMap, fmt, hash::Hash, sync::Arc};
+use std::{
+    borrow::Borrow,
+    collections::HashMap,
+    fmt,
+    hash::Hash,
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::Arc,
+};
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use crate::{
     BoxError, Budget, Builder, Health, Key, Lookup, Source, Stats, Value, Warm,
@@ -17,7 +26,7 @@ const WINDOW: usize = 8192;
 /// A read-through cache of the rows of one table or query. Clones are cheap, and share everything.
 ///
 /// There is no `set`: two writers can finish out of order, and the older value would win. Write to
-/// the database, then [`invalidate`](Self::invalidate).
+/// the database, and commit through [`invalidate_after`](Self::invalidate_after).
 pub struct Cache<K, V> {
     pub(crate) core: Arc<Core<K, V>>,
     pub(crate) upkeep: Arc<Upkeep>,
@@ -35,7 +44,18 @@ impl<K: Key, V: Value> Cache<K, V> {
     ///
     /// # Errors
     ///
-    /// [`Error::Load`], [`Error::Overloaded`] or [`Error::Timeout`]. Trouble with Redis is never one.
+    /// | Error | When |
+    /// | --- | --- |
+    /// | [`Load`](Error::Load) | The loader failed or panicked. [`Error::downcast_ref`] finds its error |
+    /// | [`Overloaded`](Error::Overloaded) | The load did not fit in the budget, or the loader passed on that error of another cache |
+    /// | [`Timeout`](Error::Timeout) | The read outlasted `timeout`, or the load `load_timeout`; or the loader passed on that error |
+    /// | [`Key`](Error::Key) | The key is too large, does not survive serialization, or came back from the batch loader in another spelling |
+    /// | [`NoLoader`](Error::NoLoader) | The key is not cached, and the cache has no loader |
+    /// | [`Cycle`](Error::Cycle) | The key's load is waiting, at any depth, for a loader that asks for it |
+    /// | [`Closed`](Error::Closed) | The cache has been closed |
+    /// | [`LockLost`](Error::LockLost), [`Redis`](Error::Redis), [`ZooKeeper`](Error::ZooKeeper), [`Setting`](Error::Setting) | Only with [`locks`](Builder::locks): the lock was lost, or its servers are away or set up wrongly |
+    ///
+    /// Trouble with the cache's own Redis is never an error.
     #[inline]
     pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>>
     where
@@ -66,7 +86,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         if let Some(value) = self.core.hit(key, |hot| hot.value.clone()) {
             return Ok(value);
@@ -91,7 +111,7 @@ impl<K: Key, V: Value> Cache<K, V> {
             return Ok(Lookup { value, source: Source::L1, age: now - born, stale: may_be_behind() });
         }
         let begun = self.begin(key, now, None);
-        let began_here = matches!(&begun, Ok(Begun::Flying(flight)) if flight.plan.started >= now);
+        let began_here = matches!(&begun, Ok(Begun::Flying(flight, _)) if flight.plan.started >= now);
         let Answer { row, source } = self.finish(begun, now).await?;
         let stale = match source {
             Source::Loader => may_be_behind() && !began_here,
@@ -132,7 +152,52 @@ impl<K: Key, V: Value> Cache<K, V> {
         }
     }
 
-    /// Says that the row was inserted, updated or deleted. Call it after the commit.
+    /// Runs `commit`, and then invalidates the `keys`, whether it succeeded, failed or panicked. Gives
+    /// what `commit` gave.
+    ///
+    /// Both run at once on a task of their own, so a client that hangs up during the commit can't stop
+    /// the invalidation. If Redis is away, the other processes are told when it is back.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let db = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
+    /// # sqlx::raw_sql("CREATE TABLE users (id INTEGER, name TEXT)").execute(&db).await?;
+    /// # let users: cofferdam::Cache<i64, String> = cofferdam::Cache::builder("users").build().await?;
+    /// let mut transaction = db.begin().await?;
+    /// sqlx::query("UPDATE users SET name = 'Ann' WHERE id = 7").execute(&mut *transaction).await?;
+    /// users.invalidate_after([7], transaction.commit()).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `commit` does, and outside a tokio runtime.
+    pub fn invalidate_after<I, F>(
+        &self,
+        keys: I,
+        commit: F,
+    ) -> impl Future<Output = F::Output> + Send + use<K, V, I, F>
+    where
+        I: IntoIterator<Item = K>,
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let (cache, keys) = (self.clone(), Vec::from_iter(keys));
+        let write = self.upkeep.writes.spawn(
+            async move {
+                let committed = AssertUnwindSafe(commit).catch_unwind().await;
+                // Trouble with Redis has its own event, and loses nothing.
+                if let Err(error @ (Error::Key(_) | Error::Closed)) = cache.invalidate_many(keys).await {
+                    cache.core.failures.note_lost_invalidation(&error);
+                }
+                committed
+            }
+            .in_current_span(),
+        );
+        async { write.await.expect("the runtime is running").unwrap_or_else(|panic| resume_unwind(panic)) }
+    }
+
+    /// Says that the row was inserted, updated or deleted. Call it after the commit. Where the caller
+    /// can be cancelled in between, as a request's handler can, use [`invalidate_after`](Self::invalidate_after).
     ///
     /// It takes effect in this process at once, and in the others within milliseconds, also if the
     /// future is dropped. The gate learns that the key may exist.
@@ -222,7 +287,8 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// Delivers pending invalidations, gives up the leases and the share of the budget, and ends
-    /// the background tasks. Later calls, on any clone, fail with [`Error::Closed`].
+    /// the background tasks. Later calls, on any clone, fail with [`Error::Closed`]. First it waits, for
+    /// `load_timeout` at most, for the commits that [`invalidate_after`](Self::invalidate_after) is running.
     ///
     /// Dropping the last clone does the same, but a program that then exits does not wait for it.
     ///
@@ -230,6 +296,8 @@ impl<K: Key, V: Value> Cache<K, V> {
     ///
     /// [`Error::Redis`] if invalidations remain. Delivery goes on for as long as the runtime does.
     pub async fn close(&self) -> Result<()> {
+        self.upkeep.writes.close();
+        let _ = tokio::time::timeout(self.core.load_timeout, self.upkeep.writes.wait()).await;
         self.upkeep.stop();
         if let Some(fleet) = &self.core.fleet {
             fleet.outbox.flush().await?;
@@ -257,13 +325,13 @@ impl<K: Key, V: Value> Cache<K, V> {
     async fn finish(&self, begun: Result<Begun<K, V>>, started: Instant) -> Result<Answer<V>> {
         let core = &self.core;
         let answer = match begun {
-            Ok(Begun::Flying(flight)) => match flight.outcome.get() {
+            Ok(Begun::Answered(answer)) => Ok(answer),
+            Ok(ref begun @ Begun::Flying(ref flight, _)) => match flight.outcome.get() {
                 Some(outcome) => outcome.clone(),
                 None => tokio::time::timeout_at(started + core.timeout, flight.outcome.wait())
                     .await
-                    .map_or(Err(Error::Timeout), Clone::clone),
+                    .map_or_else(|_| Err(begun.lateness(&core.budget)), Clone::clone),
             },
-            Ok(Begun::Answered(answer)) => Ok(answer),
             Err(error) => Err(error),
         };
         match &answer {

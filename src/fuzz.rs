@@ -84,7 +84,7 @@ mod tests {
             [&[1; 17][..], &[7], &u64::from(blocks).to_be_bytes(), &rest].concat()
         };
         prop_oneof![
-            (header(), sample()).prop_map(|(header, value)| entry::encode(header, Some(&value)).unwrap()),
+            (header(), sample()).prop_map(|(header, value)| entry::bytes_of(header, Some(&value))),
             any::<(u64, Vec<String>)>().prop_map(|key| Record::Keys(key::encode(&key).unwrap()).encode(1)),
             (any::<u16>(), vec(any::<u8>(), 40..130)).prop_map(offer),
         ]
@@ -114,7 +114,7 @@ mod tests {
 
         #[test]
         fn an_entry_reads_back(header in header(), value in prop::option::of(sample())) {
-            let bytes = entry::encode(header, value.as_ref()).unwrap();
+            let bytes = entry::bytes_of(header, value.as_ref());
             let entry = Entry::parse(&bytes).unwrap();
             prop_assert_eq!((entry.header(), entry.value()), (Some(header), Some(value)));
         }
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn deep_nesting_is_refused_before_the_stack_runs_out() {
         let header = Header { version: 0, stamp: 0, born: 0, due: 0, expires: 0 };
-        let mut bytes = entry::encode(header, Some(&())).unwrap();
+        let mut bytes = entry::bytes_of(header, Some(&()));
         bytes.splice(bytes.len() - 1.., std::iter::repeat_n(0x91, 1 << 20));
         assert_eq!(Entry::parse(&bytes).unwrap().value::<serde_json::Value>(), None);
     }

@@ -32,6 +32,8 @@ pub struct Health {
     pub gate_false_positive_rate: f64,
     /// The gate's size.
     pub gate_bytes: u64,
+    /// Why the last load failed, until one succeeds. Print it with `{:#}`. Its text may quote a key.
+    pub load_error: Option<Error>,
     /// Misses have been outrunning the budget, and the excess is refused at once.
     pub overloaded: bool,
     /// Loader calls under way on this cache's budget.
@@ -69,11 +71,13 @@ pub enum GateState {
 }
 
 impl Health {
-    /// Whether every defence that was set up is at work, and nobody is being refused.
+    /// Whether every defence that was set up is at work, the last load succeeded, and nobody is
+    /// being refused.
     pub fn is_healthy(&self) -> bool {
         self.redis != RedisState::CutOff
             && matches!(self.gate, GateState::Unused | GateState::Trusted)
             && self.masters_away == 0
+            && self.load_error.is_none()
             && !self.overloaded
     }
 
@@ -104,6 +108,7 @@ impl Health {
             gate_false_positive_rate: filter
                 .map_or(1.0, |filter| filter.shape.false_positive_rate(filter.keys())),
             gate_bytes: filter.map_or(0, |filter| filter.shape.bytes()),
+            load_error: core.failures.latest(),
             overloaded: usage.overloaded,
             running_loads: usage.running,
             waiting_loads: usage.waiting,

@@ -32,13 +32,16 @@ mod warm;
 // What they share.
 mod alarm;
 mod batcher;
+mod cause;
 mod clock;
 mod entry;
 mod error;
+mod failures;
 mod key;
 mod lookup;
 mod redis;
 mod row;
+mod shape;
 mod stats;
 
 #[cfg(any(test, fuzzing))]

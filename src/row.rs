@@ -4,6 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use crate::Error;
+
 /// Stands for "never", so that every deadline is finite, here and in Redis.
 pub(crate) const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -48,6 +50,8 @@ pub(crate) struct Lifetimes<V> {
     pub stale_for: Duration,
     /// In place of `stale_for`. It keeps even a value that has no lifetime.
     pub stale_with: Option<fn(&V) -> Duration>,
+    /// Whether a stale value may go on standing in after its reload has failed in this way.
+    pub stale_if: Option<PerValue<Error, bool>>,
     pub jitter: f64,
 }
 
@@ -55,7 +59,9 @@ impl<V> Lifetimes<V> {
     /// The life of a row that has just been loaded, shortened by a random share up to `jitter`.
     pub fn begin(&self, value: Option<&V>, load_time: Duration, jitter: f64) -> Life {
         let born = Instant::now();
-        let lifetime = self.longest(value).mul_f64(1.0 - jitter * fastrand::f64());
+        // It is asked only here: it may count down to a date, and the entry carries its answer.
+        let chosen = value.zip(self.ttl_with.as_ref()).map_or(FOREVER, |(value, ttl_of)| ttl_of(value));
+        let lifetime = chosen.min(self.longest(value)).mul_f64(1.0 - jitter * fastrand::f64());
         let expires = born + lifetime;
         // Early enough for a slow load to finish, and never so early that it is always reloading.
         let lead = (lifetime / 5).max(load_time * 2).min(lifetime * 2 / 3);
@@ -73,10 +79,6 @@ impl<V> Lifetimes<V> {
     }
 
     fn longest(&self, value: Option<&V>) -> Duration {
-        match (value, &self.ttl_with) {
-            (None, _) => self.null_ttl,
-            (Some(value), Some(ttl_of)) => ttl_of(value).min(self.ttl),
-            (Some(_), None) => self.ttl,
-        }
+        if value.is_some() { self.ttl } else { self.null_ttl }
     }
 }

@@ -64,9 +64,9 @@ counters! {
     refreshes Refresh,
     /// Keys invalidated through this cache.
     invalidations Invalidation,
-    /// Values kept out of Redis because they were too large or could not be encoded.
+    /// Values kept out of Redis because they were too large, or could not be encoded and decoded.
     unstorable Unstorable,
-    /// Entries in Redis that had another `version` or could not be decoded.
+    /// Entries in Redis that had another `version` or other fields, or could not be decoded.
     undecodable Undecodable,
     /// Scans of the key source begun.
     gate_scans GateScan,

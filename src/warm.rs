@@ -55,11 +55,15 @@ impl<'a, K: Key, V: Value> Warm<'a, K, V> {
                     keys.iter().map(|key| core.begin(key, now, Purpose::Warm, None, &mut jobs)).collect();
                 path::dispatch(core, jobs);
                 for (key, begun) in std::mem::take(&mut keys).into_iter().zip(begun) {
-                    match async { begun?.answer().await }.await {
+                    match async { begun.as_ref().map_err(Clone::clone)?.answer().await }.await {
                         Ok(answer) if answer.source == Source::Loader => warmed.loaded += 1,
                         Ok(_) => warmed.cached += 1,
                         // It shared a caller's flight, and the caller was refused.
-                        Err(Error::Overloaded { .. }) => keys.push(key),
+                        Err(Error::Overloaded { .. })
+                            if !begun.is_ok_and(|begun| begun.has_called_loader()) =>
+                        {
+                            keys.push(key)
+                        }
                         Err(error @ (Error::Closed | Error::NoLoader)) => return Err(error),
                         Err(error) => {
                             warmed.failed += 1;

@@ -211,6 +211,91 @@ async fn a_scan_that_keeps_failing_is_told_once_and_without_its_error() {
     assert!(!log.text().contains("SECRET"));
 }
 
+const FAILING: &str = "loads are failing";
+const WORKING: &str = "loads work again";
+
+#[tokio::test(start_paused = true)]
+async fn failing_loads_are_told_once_and_without_their_error() {
+    let log = Log::capture();
+    let query = async |id: u64| if id % 2 == 1 { Err("SECRET") } else { Ok(Some(row(id))) };
+    let cache: Rows = Cache::builder("rows").loader(query).build().await.unwrap();
+    flood(std::slice::from_ref(&cache), 0..1_000).await;
+    log.assert_is(&[FAILING]);
+    sleep(2 * SECOND).await;
+    read(&cache, 1_000).await;
+    log.assert_is(&["an error from the loader", WORKING]);
+    assert!(!log.text().contains("SECRET"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_failure_is_told_though_a_stale_page_hides_it() {
+    let (log, world) = (Log::capture(), World::without_redis().await);
+    let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+    let report = move |error: &cofferdam::Error| report.send(format!("{error:#}")).unwrap();
+    let site =
+        world.site(|settings| settings.stale_for(3600 * SECOND).on_load_error(report), |_, _| ()).await;
+    site.get("/", &[]).await;
+    world.db.hold().end(Outcome::Fail);
+    sleep(61 * SECOND).await;
+    assert_eq!(site.get("/", &[]).await.status, 200);
+    log.until(FAILING).await;
+    assert!(reports.recv().await.unwrap().contains("the handler answered 500"));
+    assert!(!site.layer.health().is_healthy() && site.layer.stats().load_failures == 1);
+
+    sleep(2 * SECOND).await;
+    site.get("/", &[]).await;
+    log.until(WORKING).await;
+    assert!(site.layer.health().is_healthy());
+}
+
+#[tokio::test]
+async fn a_type_that_does_not_suit_redis_is_named_once() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Login {
+        #[serde(skip_serializing)]
+        _password: String,
+    }
+    let (log, world) = (Log::capture(), World::one_server().await);
+    let login = async |_: u64| anyhow::Ok(Some(Login { _password: "SECRET".into() }));
+    let logins = world.builder("logins").await.loader(login).build().await.unwrap();
+    let nested = async |_: u64| anyhow::Ok(Some(Some(None::<u8>)));
+    let options = world.builder("options").await.loader(nested).build().await.unwrap();
+    logins.get_many(0..10).await.unwrap();
+    options.get_many(0..10).await.unwrap();
+    log.assert_is(&["Login", "reads back from Redis as another"]);
+    assert!(!log.text().contains("SECRET"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_extension_that_keeps_pages_out_is_named_once() {
+    #[derive(Clone)]
+    struct Session;
+    let (log, world) = (Log::capture(), World::without_redis().await);
+    let script = |request: &axum::http::request::Parts, _| {
+        (request.uri.path() == "/public").then_some([("cache-control", "public")])
+    };
+    let mut site = world.site(|settings| settings, move |request, call| (script(request, call), ())).await;
+    site.app = site.app.layer(axum::Extension(Session));
+    site.get("/public", &[]).await;
+    log.assert_is(&[]);
+    for target in ["/a", "/b", "/a"] {
+        site.get(target, &[]).await;
+    }
+    log.assert_is(&["::Session"]);
+    assert!(log.text().contains("harmless_extension") && log.text().contains("identity"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_could_not_invalidate_is_told() {
+    let (log, world) = (Log::capture(), World::without_redis().await);
+    let cache = world.cache().await;
+    cache.close().await.unwrap();
+    for id in 0..3 {
+        cache.invalidate_after([id], async {}).await;
+    }
+    log.assert_is(&["could not be followed by its invalidation"]);
+}
+
 /// Offers each cache 100 misses a second.
 async fn flood(caches: &[Rows], ids: std::ops::Range<u64>) {
     for id in ids {

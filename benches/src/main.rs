@@ -50,6 +50,7 @@ enum Name {
     Locks,
     Http,
     Wrk,
+    Browsers,
 }
 
 #[tokio::main]
@@ -79,6 +80,7 @@ async fn main() -> Result<()> {
             Name::Propagation => propagation::run(redis).await?,
             Name::Http => http::in_process(redis).await?,
             Name::Wrk => http::over_a_socket(redis).await?,
+            Name::Browsers => http::browsers::hit_ratio().await?,
             Name::Gate => gate::run().await?,
             Name::Billion => gate::billion().await?,
             Name::Locks => locks::run(redis).await?,

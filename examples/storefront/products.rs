@@ -33,6 +33,7 @@ pub async fn cache(db: &PgPool, redis: &Redis) -> Result<Cache<i64, Product>, co
             let db = scanned.clone();
             async move { keys.extend(sqlx::query_scalar("SELECT id FROM products").fetch(&db)).await }
         })
+        .on_load_error(|error| tracing::error!("{error:#}"))
         .loader(move |id| find(queried.clone(), id))
         .build()
         .await
@@ -77,16 +78,15 @@ pub async fn update(State(shop): State<Shop>, Path(id): Path<i64>, Json(new): Js
     commit(shop, transaction, id).await
 }
 
-/// Commits, then invalidates. The task keeps a client that hangs up from stopping it in between.
+/// Commits, then invalidates the page and the row, also if the client hangs up in between.
 async fn commit(shop: Shop, transaction: PgTransaction<'static>, id: i64) -> Result<()> {
-    let task = tokio::spawn(async move {
+    let commit = async move {
         // Even a commit that reports an error may have gone through.
         let committed = transaction.commit().await;
-        let (row, page) = (shop.products.invalidate(&id), shop.pages.invalidate(&format!("/products/{id}")));
-        if let Err(error) = tokio::try_join!(row, page) {
+        if let Err(error) = shop.pages.invalidate(&format!("/products/{id}")).await {
             tracing::warn!(%error, "the other processes will hear of a write when Redis is back");
         }
         committed
-    });
-    Ok(task.await.expect("the task does not panic")?)
+    };
+    Ok(shop.products.invalidate_after([id], commit).await?)
 }

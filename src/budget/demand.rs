@@ -29,7 +29,7 @@ impl Priority {
 #[derive(Clone)]
 pub(crate) struct Demand {
     pub priority: Priority,
-    /// When to stop waiting.
+    /// When to stop waiting: the deadline of the latest caller. `None` if there has been none.
     pub deadline: Option<Instant>,
     /// The load that is waiting for this one.
     pub parent: Weak<Permit>,
@@ -50,7 +50,7 @@ impl Demand {
         let adopts_parent = self.parent.strong_count() == 0 && other.parent.strong_count() > 0;
         let raised = adopts_parent || other.priority > self.priority;
         self.priority = self.priority.max(other.priority);
-        self.deadline = self.deadline.or(other.deadline);
+        self.deadline = self.deadline.max(other.deadline);
         if adopts_parent {
             self.parent = other.parent.clone();
         }

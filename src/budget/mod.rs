@@ -96,6 +96,11 @@ impl Budget {
         Ok(Arc::new(Permit { slot, parent, lending: Arc::default(), _loan: loan }))
     }
 
+    /// The error for a caller that has run out of time while its load was waiting here.
+    pub(crate) fn refuse(&self) -> Error {
+        self.0.refusal(Priority::Ordinary)
+    }
+
     /// The rate that this process keeps to when it is on its own.
     pub(crate) fn share(&self) -> Option<f64> {
         self.0.rate.as_ref().map(|rate| f64::from(rate.per_second) / f64::from(rate.fleet_size()))

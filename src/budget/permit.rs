@@ -32,7 +32,7 @@ impl Permit {
     }
 
     /// This load, then each one that is waiting for it.
-    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |permit| permit.parent.as_deref())
     }
 

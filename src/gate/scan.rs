@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     BoxError, Key,
-    error::{Error, Result, guarded},
+    cause::guarded,
+    error::{Error, Result},
 };
 
 /// Up to this many keys are held as hashes (128 MiB), so that the filter can be sized by their count.

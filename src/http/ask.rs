@@ -10,14 +10,16 @@ use siphasher::sip128::Hasher128;
 
 use super::{
     directives::{Directives, members},
-    harmless::{CREDENTIALS, Harmless},
+    extensions::Survey,
+    harmless::{CREDENTIALS, Harmless, is_request_id},
     paths::Generation,
+    preference::Preference,
 };
 
 /// Keyed by a secret, so that nobody can make two requests share one, or guess a credential from one.
 pub(super) type Digest = u128;
 
-/// A `GET` or a `HEAD`, apart from its body and extensions.
+/// A `GET` or a `HEAD`, apart from its body.
 #[derive(Clone, Copy)]
 pub(super) struct Ask<'a> {
     pub method: &'a Method,
@@ -25,6 +27,7 @@ pub(super) struct Ask<'a> {
     pub uris: [&'a Uri; 2],
     pub headers: &'a HeaderMap,
     pub identity: Option<&'a str>,
+    pub extensions: Survey,
 }
 
 /// What an [`Ask`] borrows, for one that outlasts its request.
@@ -33,6 +36,9 @@ pub(super) struct OwnedAsk {
     uris: [Uri; 2],
     headers: HeaderMap,
     identity: Option<String>,
+    extensions: Survey,
+    /// The unknown extensions that no event has named yet.
+    pub unnamed_extensions: Vec<String>,
 }
 
 pub(super) fn sent_uri(request: &Parts) -> &Uri {
@@ -40,24 +46,31 @@ pub(super) fn sent_uri(request: &Parts) -> &Uri {
 }
 
 impl OwnedAsk {
-    pub fn take_from(request: &mut Parts, identity: Option<String>) -> Self {
+    pub fn take_from(
+        request: &mut Parts,
+        identity: Option<String>,
+        extensions: Survey,
+        unnamed_extensions: Vec<String>,
+    ) -> Self {
         let uris = [sent_uri(request).clone(), request.uri.clone()];
-        Self { method: request.method.clone(), uris, headers: std::mem::take(&mut request.headers), identity }
+        let (method, headers) = (request.method.clone(), std::mem::take(&mut request.headers));
+        Self { method, uris, headers, identity, extensions, unnamed_extensions }
     }
 
     pub fn get(&self) -> Ask<'_> {
-        let identity = self.identity.as_deref();
-        Ask { method: &self.method, uris: self.uris.each_ref(), headers: &self.headers, identity }
+        let (identity, extensions) = (self.identity.as_deref(), self.extensions);
+        Ask { method: &self.method, uris: self.uris.each_ref(), headers: &self.headers, identity, extensions }
     }
 }
 
 impl<'a> Ask<'a> {
-    pub fn of(request: &'a Parts, identity: Option<&'a str>) -> Self {
+    pub fn of(request: &'a Parts, identity: Option<&'a str>, extensions: Survey) -> Self {
         Self {
             method: &request.method,
             uris: [sent_uri(request), &request.uri],
             headers: &request.headers,
             identity,
+            extensions,
         }
     }
 
@@ -86,8 +99,24 @@ impl<'a> Ask<'a> {
 
     /// Whether it comes from someone whom the layer can't name.
     pub fn is_credentialed(self, harmless: &Harmless) -> bool {
+        self.has_unknown_caller() || self.has_credentials(harmless)
+    }
+
+    /// Whether an extension may tell its caller from others who send the same headers.
+    #[inline]
+    pub fn has_unknown_caller(self) -> bool {
+        self.identity.is_none() && self.extensions.has_unknown
+    }
+
+    pub fn has_credentials(self, harmless: &Harmless) -> bool {
         self.identity.is_none()
             && CREDENTIALS.iter().any(|name| self.headers.contains_key(name) && !harmless.contains(name))
+    }
+
+    /// Whether no other request can be taken for identical to it.
+    pub fn is_unique(self, harmless: &Harmless) -> bool {
+        self.extensions.has_peer_address
+            || self.headers.keys().any(|name| is_request_id(name) && !harmless.is_declared(name))
     }
 
     /// Of the scheme, host, path and query.
@@ -134,19 +163,37 @@ impl<'a> Ask<'a> {
         hasher.finish128().as_u128()
     }
 
-    /// The headers that may tell one person from another.
-    pub fn telling(self, harmless: &'a Harmless) -> impl Iterator<Item = &'a HeaderName> {
-        self.headers.keys().filter(|name| !harmless.contains(name))
+    /// Of what the header means, however it is spelt, or of its absence.
+    #[inline]
+    pub fn preference(self, preference: Preference, generation: &Generation) -> Digest {
+        let mut hasher = generation.hasher();
+        hasher.write_u8(19 + preference as u8);
+        preference.with_normal(self.headers, |normal| write_part(&mut hasher, 21, normal));
+        hasher.finish128().as_u128()
     }
 
-    /// Of all that may tell one person from another, in any order.
-    pub fn person(self, harmless: &'a Harmless, generation: &Generation) -> Digest {
+    /// The digest of each header that may split a page which is not `public`, apart from those in its `Vary`.
+    pub fn splitting(
+        self,
+        harmless: &'a Harmless,
+        generation: &Generation,
+    ) -> impl Iterator<Item = (&'a HeaderName, Digest)> {
+        let telling = self.headers.keys().filter(|name| !harmless.contains(name));
+        let preferences =
+            harmless.preferences().map(move |each| (each.header(), self.preference(each, generation)));
+        preferences.chain(telling.map(move |name| (name, self.print(name, generation))))
+    }
+
+    /// Of the caller's identity and of the headers that `count`, in any order.
+    #[inline]
+    pub fn person(self, count: impl Fn(&HeaderName) -> bool, generation: &Generation) -> Digest {
         let identity = self.identity.map_or(0, |identity| {
             let mut hasher = generation.hasher();
             write_part(&mut hasher, 18, identity.as_bytes());
             hasher.finish128().as_u128()
         });
-        self.telling(harmless).map(|name| self.print(name, generation)).fold(identity, Digest::wrapping_add)
+        let names = self.headers.keys().filter(|name| count(name));
+        names.map(|name| self.print(name, generation)).fold(identity, Digest::wrapping_add)
     }
 }
 

@@ -5,6 +5,7 @@ use tokio::time::Instant;
 
 use super::{
     CacheLayer,
+    extensions::KnownExtensions,
     harmless::Harmless,
     layer::{Rules, Shared, health, stats},
     page::Stored,
@@ -14,7 +15,7 @@ use super::{
     splits::Splits,
 };
 use crate::{
-    Budget, Cache, Key, Locks, Redis, Value,
+    Budget, Cache, Error, Key, Locks, Redis, Value,
     error::{Result, require},
     gate::Verdict,
     metrics::Publisher,
@@ -59,6 +60,7 @@ impl Builder {
         let rules = Rules {
             policy: Policy::default(),
             harmless: Harmless::default(),
+            extensions: KnownExtensions::default(),
             identity: None,
             gates: Vec::new(),
             obeys_clients: false,
@@ -129,6 +131,9 @@ impl Builder {
         version(version: u32);
         /// Makes each shared handler call also hold a lock on its page.
         locks(locks: &Locks);
+        /// Calls `report` each time the handler fails a `GET` or a `HEAD`: with a 500, 502, 503 or 504, an
+        /// error or a panic. If the response was made from an [`Error`], it is given that one.
+        on_load_error(report: impl Fn(&Error) + Send + Sync + 'static);
     }
 
     /// Answers 404, with no handler call and no Redis traffic, when `key_of` gives a key that the gate of
@@ -161,7 +166,8 @@ impl Builder {
     /// Names who is calling, so that each caller's pages are cached for that caller alone, also with
     /// `Authorization` or `Cookie`. `None` is nobody in particular.
     ///
-    /// **It is a must if an outer layer removes the credentials** and leaves the caller in an extension.
+    /// It stands for all of a request's extensions, so it must cover all that a page depends on, such
+    /// as the tenant and the session.
     ///
     /// ```
     /// # #[derive(Clone)] struct User { id: u64 }
@@ -179,9 +185,26 @@ impl Builder {
 
     /// More request headers that no response depends on, unless it says so in `Vary`. Tracing ids, and
     /// what browsers and load balancers add, are known already. Any other header splits a page that is
-    /// not `public` into variants.
+    /// not `public` into variants, and so do `Accept` and `Accept-Language` unless they are named here.
     pub fn harmless_headers(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.harmless.extend(names.into_iter().map(|name| name.as_ref().to_owned()));
+        self
+    }
+
+    /// Declares that the request extension of type `T`, such as a pool, does not tell callers apart.
+    /// Call it once for each type.
+    ///
+    /// An outer layer may leave the caller or a session in an extension. So a request with one that is
+    /// unknown, and no [`identity`](Self::identity), is treated like one with a `Cookie`: it shares only
+    /// `public` pages. Those of axum, hyper and tower-http are known.
+    ///
+    /// ```
+    /// # let builder = cofferdam::http::CacheLayer::builder("pages");
+    /// builder.harmless_extension::<sqlx::PgPool>()
+    /// # ;
+    /// ```
+    pub fn harmless_extension<T: Clone + Send + Sync + 'static>(mut self) -> Self {
+        self.rules.extensions.declare::<T>();
         self
     }
 
@@ -209,7 +232,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// [`Error::Setting`](crate::Error::Setting), with the name of a setting that can't work.
+    /// [`Error::Setting`], with the name of a setting that can't work.
     pub async fn build(self) -> Result<CacheLayer> {
         let mut rules = self.rules;
         require(rules.policy.ttl != Some(Duration::ZERO), "ttl", "it must be longer than zero, or left out")?;

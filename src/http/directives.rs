@@ -63,14 +63,17 @@ impl Directives {
 
 /// The members of a list, over all its lines. A comma between quotes splits nothing.
 pub(super) fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter().flat_map(|line| {
-        // A stray quote must not hide a `private` behind it.
-        let mut state = Quoting::default();
-        line.as_bytes().iter().for_each(|byte| _ = state.splits_at(*byte));
-        let is_unbalanced = std::mem::take(&mut state).quoted;
-        line.as_bytes().split(move |byte| if is_unbalanced { *byte == b',' } else { state.splits_at(*byte) })
-    });
-    lines.map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+    let members = headers.get_all(name).into_iter().flat_map(|line| split(line.as_bytes(), b','));
+    members.map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+}
+
+/// Splits the text at each `separator` that is not between quotes.
+pub(super) fn split(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    // A stray quote must not hide a `private` behind it.
+    let mut state = Quoting::default();
+    text.iter().for_each(|byte| _ = state.is_quoted(*byte));
+    let is_unbalanced = std::mem::take(&mut state).quoted;
+    text.split(move |byte| (is_unbalanced || !state.is_quoted(*byte)) && *byte == separator)
 }
 
 #[derive(Default)]
@@ -80,11 +83,11 @@ struct Quoting {
 }
 
 impl Quoting {
-    fn splits_at(&mut self, byte: u8) -> bool {
+    fn is_quoted(&mut self, byte: u8) -> bool {
         let was_escaped = std::mem::take(&mut self.escaped);
         self.escaped = self.quoted && !was_escaped && byte == b'\\';
         self.quoted ^= !was_escaped && byte == b'"';
-        byte == b',' && !self.quoted
+        self.quoted
     }
 }
 

@@ -15,13 +15,13 @@ use tokio::time::Instant;
 use super::{
     body::{self, Copy, Limits},
     head,
-    page::{Content, Page, Stored},
+    page::{Audience, Content, Page, Stored, Terms},
     policy,
     probe::Probe,
     reply::{self, Status},
     visit::{Stop, Visit},
 };
-use crate::budget::Permit;
+use crate::{Error, budget::Permit};
 
 /// How long others wait for a body of unknown length, which may be a stream.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
@@ -59,6 +59,7 @@ impl<E: Send + 'static> Visit<E> {
         }
         let answer = handler(headers).await;
         Permit::vacate();
+        self.note_outcome(answer.as_ref().ok(), role);
 
         let mut fetched = Fetched::Nothing;
         let answer = answer.map(|mut response| {
@@ -98,6 +99,20 @@ impl<E: Send + 'static> Visit<E> {
         fetched
     }
 
+    /// Makes a handler's failure known, since a stale page may hide it from every client.
+    fn note_outcome(&self, response: Option<&Response>, role: Role) {
+        let core = &self.layer.pages.core;
+        let error = match response {
+            Some(response) if !policy::is_failure(response.status()) => return core.failures.note_success(),
+            Some(response) => {
+                let by_status = || Error::load(format!("the handler answered {}", response.status()));
+                response.extensions().get::<Error>().cloned().unwrap_or_else(by_status)
+            }
+            None => Error::load("the inner service gave an error"),
+        };
+        if role == Role::Alone { core.failures.note_failure(&error) } else { core.note_failed_load(&error) }
+    }
+
     /// Whether this is a `HEAD`, and its response shows that the page has changed (RFC 9111, section 4.3.5).
     fn head_refutes(&self, page: &Page, response: &Response) -> bool {
         let length = response.headers().typed_get().map(|ContentLength(length)| length);
@@ -113,12 +128,28 @@ impl<E: Send + 'static> Visit<E> {
             || (status == StatusCode::OK && self.ask.get().method != "HEAD" && !self.wishes.no_store)
     }
 
+    /// Whether a page on these terms can be kept apart from the requests that must not get it.
+    fn may_share(&self, status: StatusCode, terms: &Terms) -> bool {
+        let (ask, rules) = (self.ask.get(), &self.layer.rules);
+        match Audience::of(status, terms) {
+            Audience::Everyone => true,
+            _ if ask.has_credentials(&rules.harmless) => false,
+            _ if ask.has_unknown_caller() => {
+                rules.extensions.name(self.layer.pages.core.names.name(), &self.ask.unnamed_extensions);
+                false
+            }
+            Audience::Alike => true,
+            Audience::Identical => !ask.is_unique(&rules.harmless),
+        }
+    }
+
     fn copy(&self, probe: &Probe, response: &mut Response, delay: Duration, role: Role) -> Fetched {
         let (ask, rules, status) = (self.ask.get(), &self.layer.rules, response.status());
-        let (address, credentialed) = (probe.address, ask.is_credentialed(&rules.harmless));
+        let address = probe.address;
         let length = response.headers().typed_get().map(|ContentLength(length)| length);
         let length = length.or(response.body().size_hint().exact());
-        let terms = rules.policy.terms(status, response.headers(), credentialed, delay);
+        let terms = rules.policy.terms(status, response.headers(), &rules.harmless, delay);
+        let terms = terms.filter(|terms| self.may_share(status, terms));
         let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= rules.max_body_bytes as u64))
         else {
             return if policy::is_passing(status) {
@@ -133,12 +164,12 @@ impl<E: Send + 'static> Visit<E> {
             response.headers_mut().typed_insert(Date::from(SystemTime::now()));
         }
         let prints =
-            ask.telling(&rules.harmless).take(32).map(|name| ask.print(name, &probe.generation) as u32);
+            ask.splitting(&rules.harmless, &probe.generation).take(32).map(|(_, print)| print as u32);
         let mut page = Box::new(Page {
             status,
             headers: head::to_store(response.headers()),
             body: Bytes::new(),
-            variant: probe.variant_of(ask, &terms, rules),
+            variant: probe.variant_of(ask, Audience::of(status, &terms), &terms, rules),
             prints: prints.filter(|_| terms.personal).collect(),
             terms,
             hit_headers: Default::default(),

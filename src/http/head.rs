@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::directives::members;
+use super::{directives::members, harmless::is_request_id};
 
 /// They are about one connection or one proxy. The age is kept apart.
 const NOT_STORED: &str = "age connection keep-alive proxy-connection te transfer-encoding upgrade \
@@ -46,10 +46,12 @@ pub(super) fn updated(stored: &HeaderMap, mut not_modified: HeaderMap) -> Header
     headers
 }
 
-/// A copy that holds on to none of the buffers that the headers were read into.
+/// A copy that holds on to none of the buffers that the headers were read into. An id of the
+/// request is left out, since a hit answers another.
 pub(super) fn to_store(response: &HeaderMap) -> HeaderMap {
     let is_stored = |name: &HeaderName| {
         !NOT_STORED.split(' ').any(|dropped| name == dropped)
+            && !is_request_id(name)
             && !members(response, header::CONNECTION)
                 .any(|dropped| dropped.eq_ignore_ascii_case(name.as_ref()))
     };

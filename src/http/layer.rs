@@ -4,6 +4,7 @@ use axum::http::request::Parts;
 
 use super::{
     Builder, CacheService,
+    extensions::KnownExtensions,
     harmless::Harmless,
     page::Stored,
     paths::{Generation, PathId, Paths},
@@ -35,6 +36,7 @@ pub(super) struct Shared {
 pub(super) struct Rules {
     pub policy: Policy,
     pub harmless: Harmless,
+    pub extensions: KnownExtensions,
     pub identity: Option<OfRequest<Option<String>>>,
     pub gates: Vec<OfRequest<Verdict>>,
     pub obeys_clients: bool,
@@ -52,13 +54,25 @@ impl CacheLayer {
     /// every variant. In all else it is like [`Cache::invalidate`].
     ///
     /// Give the path as clients send it, with the prefix of any `nest`.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Key`] for a URL, and for a pattern such as `/products/{id}` or `/products/*`.
     pub fn invalidate(&self, path: &str) -> impl Future<Output = Result<()>> + Send + use<> {
-        let path = path.split('?').next().filter(|path| path.starts_with('/'));
-        let delivery = path.map(|path| self.0.paths.cache.invalidate(&PathId::of(path)));
-        async {
-            delivery
-                .ok_or_else(|| Error::Key("a path begins with `/`, and has no scheme or host".into()))?
-                .await
+        let path = path.split(['?', '#']).next().unwrap_or_default();
+        // What looks like a pattern may be a path all the same, so it is invalidated before it is refused.
+        let delivery = path.starts_with('/').then(|| self.0.paths.cache.invalidate(&PathId::of(path)));
+        let is_pattern = is_pattern(path);
+        async move {
+            let problem = match delivery {
+                Some(delivery) if !is_pattern => return delivery.await,
+                Some(_) => {
+                    "this looks like a pattern, but a path is matched exactly, and is no tag for many pages. \
+                     Invalidate each path, or call `clear`. If it is one path, percent-encode its `{`, `*` or `:`"
+                }
+                None => "a path begins with `/`, and has no scheme or host",
+            };
+            Err(Error::Key(problem.into()))
         }
     }
 
@@ -88,6 +102,11 @@ impl CacheLayer {
         let (paths, pages) = tokio::join!(self.0.paths.cache.close(), self.0.pages.close());
         paths.and(pages)
     }
+}
+
+/// Whether it is written like a route or a glob: `/{id}`, `/:id`, `/*rest` or `/prefix*`.
+fn is_pattern(path: &str) -> bool {
+    path.contains(['{', '}', '*']) || path.contains("/:")
 }
 
 /// A layer's two caches as one. Invalidations go by the paths, and all else by the pages.

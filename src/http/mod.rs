@@ -15,7 +15,8 @@
 //!
 //! It is a shared cache by RFC 9111 and RFC 5861, and stricter: a response that is not marked `public`
 //! or `s-maxage` is shared only among requests that are alike in all but their
-//! [harmless headers](Builder::harmless_headers), and that carry no credentials.
+//! [harmless headers](Builder::harmless_headers), and that carry neither credentials nor an
+//! [extension](Builder::harmless_extension) that the layer does not know.
 //!
 //! **A hit skips everything inside the layer**, so authentication goes outside it.
 
@@ -29,10 +30,12 @@ mod write;
 // The rules.
 mod ask;
 mod directives;
+mod extensions;
 mod fit;
 mod harmless;
 mod head;
 mod policy;
+mod preference;
 mod reply;
 
 // What is stored, and where.

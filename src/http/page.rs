@@ -2,11 +2,11 @@
 
 use std::{sync::OnceLock, time::Duration};
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::ask::Digest;
+use super::{ask::Digest, preference::Preference};
 
 /// How long requests are spared the wait for a response that could not be shared.
 const PASS: Duration = Duration::from_secs(10);
@@ -33,13 +33,13 @@ pub(super) enum Content {
 pub(super) struct Page {
     #[serde(with = "http_serde::status_code")]
     pub status: StatusCode,
-    #[serde(with = "http_serde::header_map")]
+    #[serde(serialize_with = "serialize_headers", deserialize_with = "http_serde::header_map::deserialize")]
     pub headers: HeaderMap,
     pub body: Bytes,
     pub terms: Terms,
     /// Of what the response varies on, in the request that it answered.
     pub variant: Digest,
-    /// A little of the digest of each telling header there, to find those that split pages.
+    /// A little of the digest of each header there that may split pages, to find those that do.
     pub prints: Vec<u32>,
     /// The headers with those that a hit adds, so that a copy of them need not grow.
     #[serde(skip)]
@@ -49,7 +49,11 @@ pub(super) struct Page {
 /// To whom, and for how long, a page may be served.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Terms {
+    /// The request headers that must be spelt as they were.
     pub vary: Vec<String>,
+    /// Those that must only mean the same.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preferences: Vec<Preference>,
     /// It also varies on all that may tell one person from another.
     pub personal: bool,
     /// When it was stored.
@@ -62,6 +66,53 @@ pub(super) struct Terms {
     pub for_validation: Duration,
     /// Not even a client's `max-stale` lets it be served stale.
     pub strict: bool,
+}
+
+/// Who may get a page, among the requests that agree on its `vary` and `preferences`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Audience {
+    Everyone,
+    /// Requests that are alike in all but their harmless headers.
+    Alike,
+    /// Requests that differ only in headers that the user has declared harmless. An error may have been
+    /// caused by any other, such as the user agent.
+    Identical,
+}
+
+impl Audience {
+    #[inline]
+    pub fn of(status: StatusCode, terms: &Terms) -> Self {
+        match terms.personal {
+            false => Self::Everyone,
+            true if is_error(status) => Self::Identical,
+            true => Self::Alike,
+        }
+    }
+}
+
+/// Whether the status says that the request was refused or has failed. That a page is absent is neither.
+pub(super) fn is_error(status: StatusCode) -> bool {
+    !matches!(status.as_u16(), ..400 | 404 | 410)
+}
+
+/// Writes each name with its line, or a list of its lines. `http_serde` reads that, but would itself
+/// leave out a line that is not ASCII.
+fn serialize_headers<S: Serializer>(headers: &HeaderMap, serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Lines<'a> {
+        Text(&'a str),
+        Bytes(Bytes),
+        Several(Vec<Lines<'a>>),
+    }
+    fn line(value: &HeaderValue) -> Lines<'_> {
+        value.to_str().map_or_else(|_| Lines::Bytes(Bytes::copy_from_slice(value.as_bytes())), Lines::Text)
+    }
+    let lines = |name| match headers.get_all(name).iter().nth(1) {
+        None => line(&headers[name]),
+        Some(_) => Lines::Several(headers.get_all(name).iter().map(line).collect()),
+    };
+    serializer.collect_map(headers.keys().map(|name| (name.as_str(), lines(name))))
 }
 
 impl Terms {
@@ -99,9 +150,9 @@ mod tests {
     use super::*;
     use crate::http::paths::{Generation, PathId};
 
-    fn bytes<V: Serialize>(value: &V) -> Vec<u8> {
+    fn bytes<V: crate::Value>(value: &V) -> Vec<u8> {
         let header = crate::entry::Header { version: 0, stamp: 0, born: 0, due: 0, expires: 0 };
-        crate::entry::encode(header, Some(value)).unwrap().split_off(62)
+        crate::entry::bytes_of(header, Some(value)).split_off(70)
     }
 
     #[test]
@@ -111,6 +162,7 @@ mod tests {
         let vary = vec!["origin".into()];
         let terms = Terms {
             vary,
+            preferences: Preference::ALL.into(),
             personal: true,
             age,
             fresh,
@@ -119,7 +171,10 @@ mod tests {
             for_validation,
             strict: false,
         };
-        let headers = HeaderMap::from_iter([("a".parse().unwrap(), "b".parse().unwrap())]);
+        let headers = HeaderMap::from_iter(
+            [("a", "b"), ("c", "d"), ("c", "é")]
+                .map(|(name, line)| (name.parse().unwrap(), line.as_bytes().try_into().unwrap())),
+        );
         let page = Page {
             status: StatusCode::OK,
             headers,
@@ -134,8 +189,9 @@ mod tests {
         let start = [&b"\x82\xa7address"[..], &digest(8), b"\xa7content\x81"].concat();
         #[rustfmt::skip]
         let stored = [
-            &start[..], b"\xa5page1\x86\xa6status\xcc\xc8\xa7headers\x81\xa1a\xa1b\xa4body\xc4\x02hi",
-            b"\xa5terms\x88\xa4vary\x91\xa6origin\xa8personal\xc3\xa3age", &time(1), b"\xa5fresh", &time(2),
+            &start[..], b"\xa5page1\x86\xa6status\xcc\xc8\xa7headers\x82\xa1a\xa1b\xa1c\x92\xa1d\xc4\x02\xc3\xa9",
+            b"\xa4body\xc4\x02hi\xa5terms\x89\xa4vary\x91\xa6origin\xabpreferences\x92\xa6accept\xafaccept-language",
+            b"\xa8personal\xc3\xa3age", &time(1), b"\xa5fresh", &time(2),
             b"\xb2while_revalidating", &time(3), b"\xa8if_error", &time(4), b"\xaefor_validation", &time(5),
             b"\xa6strict\xc2\xa7variant", &digest(6), b"\xa6prints\x91\x07",
         ];

@@ -7,7 +7,9 @@ use headers::{Date, Expires, HeaderMapExt};
 
 use super::{
     directives::{Directives, members, seconds},
-    page::Terms,
+    harmless::Harmless,
+    page::{Terms, is_error},
+    preference::Preference,
 };
 
 const NULL_TTL: Duration = Duration::from_secs(30);
@@ -27,26 +29,30 @@ pub(super) fn is_passing(status: StatusCode) -> bool {
     matches!(status.as_u16(), 206 | 304 | 408 | 412 | 416 | 429 | 500..)
 }
 
+/// Whether the status is one that a stale page may stand in for (RFC 5861, section 4).
+pub(super) fn is_failure(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 500 | 502..=504)
+}
+
 pub(super) fn has_validators(headers: &HeaderMap) -> bool {
     headers.contains_key(header::ETAG) || headers.contains_key(header::LAST_MODIFIED)
 }
 
 impl Policy {
-    /// `None` if it must not be stored. `delay` is the time that the handler took.
+    /// `None` if it must not be stored, whoever asked. `delay` is the time that the handler took.
     pub fn terms(
         &self,
         status: StatusCode,
         headers: &HeaderMap,
-        credentialed: bool,
+        harmless: &Harmless,
         delay: Duration,
     ) -> Option<Terms> {
         let (said, code) = (Directives::of(headers), status.as_u16());
         let is_null = matches!(code, 404 | 410);
         // An error is more often about the request than its `public` admits.
-        let personal = !((said.public || said.s_maxage.is_some()) && (code < 400 || is_null));
+        let personal = !(said.public || said.s_maxage.is_some()) || is_error(status);
         let is_forbidden = said.no_store
             || said.private
-            || (personal && credentialed)
             || (said.must_understand && status.canonical_reason().is_none())
             || matches!(code, ..200 | 206 | 304 | 401 | 407 | 408 | 412 | 416 | 428 | 429 | 431 | 511)
             || headers.contains_key(header::SET_COOKIE)
@@ -77,8 +83,15 @@ impl Policy {
             theirs.filter(|_| !forbids_stale).or(ours).unwrap_or_default().saturating_sub(overdue)
         };
         let validated = stated.filter(|_| has_validators(headers));
+        let mut vary = vary(headers)?;
+        let is_varied_on = |preference: &Preference| {
+            let is_listed = vary.extract_if(.., |name| preference.header() == name.as_str()).count() > 0;
+            is_listed || (personal && harmless.preferences().any(|followed| followed == *preference))
+        };
+        let preferences = Preference::ALL.into_iter().filter(is_varied_on).collect();
         let terms = Terms {
-            vary: vary(headers)?,
+            vary,
+            preferences,
             personal,
             age,
             fresh,

@@ -8,7 +8,7 @@ use axum::http::HeaderName;
 use super::{
     ask::{Ask, Digest},
     layer::Rules,
-    page::{Content, Stored, Terms},
+    page::{Audience, Content, Page, Stored, Terms},
     paths::Generation,
 };
 
@@ -23,6 +23,8 @@ pub(super) struct Probe {
     pub address: Digest,
     /// What sets the request apart from the last entry for its address.
     variant: Digest,
+    /// That entry's audience.
+    audience: Audience,
     /// From the place of that variant.
     offset: u8,
     passed: u8,
@@ -31,7 +33,14 @@ pub(super) struct Probe {
 impl Probe {
     #[inline]
     pub fn first(ask: Ask, generation: Generation) -> Self {
-        Self { address: ask.address(&generation), generation, variant: 0, offset: 0, passed: 0 }
+        Self {
+            address: ask.address(&generation),
+            generation,
+            variant: 0,
+            audience: Audience::Everyone,
+            offset: 0,
+            passed: 0,
+        }
     }
 
     /// `None` once it has looked far enough.
@@ -45,27 +54,45 @@ impl Probe {
     #[inline]
     pub fn past(&self, stored: &Stored, ask: Ask, rules: &Rules) -> Option<Self> {
         let class = || ask.is_credentialed(&rules.harmless);
-        let variant = match &stored.content {
-            _ if stored.address != self.address => 0,
-            Content::Page(page) => match self.variant_of(ask, &page.terms, rules) {
-                variant if variant == page.variant => return None,
-                // Such requests have no pages of their own, so they share one marker.
-                _ if page.terms.personal && class() => 0,
-                variant => variant,
+        let (variant, audience) = match &stored.content {
+            _ if stored.address != self.address => (0, self.audience),
+            // Such requests have no pages of their own, so they share one marker.
+            Content::Page(page) if page.terms.personal && ask.has_unknown_caller() => (0, self.audience),
+            Content::Page(page) => match self.variant_for(page, ask, rules) {
+                (variant, _) if variant == page.variant => return None,
+                _ if page.terms.personal && class() => (0, self.audience),
+                other => other,
             },
             Content::Pass { credentialed } if *credentialed == class() => return None,
-            Content::Pass { .. } => 0,
+            Content::Pass { .. } => (0, self.audience),
         };
         // A variant's place does not depend on how long the way to it is, since that changes.
         let offset = if self.variant == 0 && variant != 0 { 0 } else { self.offset + 1 };
-        let variant = if variant == 0 { self.variant } else { variant };
-        Some(Self { variant, offset, passed: self.passed + 1, ..*self })
+        let (variant, audience) =
+            if variant == 0 { (self.variant, self.audience) } else { (variant, audience) };
+        Some(Self { variant, audience, offset, passed: self.passed + 1, ..*self })
     }
 
+    /// A digest covers the names of its headers too. So if the last entry's is the page's own, for the
+    /// same audience, it need not be worked out again.
     #[inline]
-    pub fn variant_of(&self, ask: Ask, terms: &Terms, rules: &Rules) -> Digest {
-        let person = if terms.personal { ask.person(&rules.harmless, &self.generation) } else { 0 };
+    fn variant_for(&self, page: &Page, ask: Ask, rules: &Rules) -> (Digest, Audience) {
+        let audience = Audience::of(page.status, &page.terms);
+        let is_known = self.variant != 0 && (self.variant, self.audience) == (page.variant, audience);
+        (if is_known { self.variant } else { self.variant_of(ask, audience, &page.terms, rules) }, audience)
+    }
+
+    /// Of all in the request that a page on these terms varies on.
+    #[inline]
+    pub fn variant_of(&self, ask: Ask, audience: Audience, terms: &Terms, rules: &Rules) -> Digest {
+        let (harmless, generation) = (&rules.harmless, &self.generation);
+        let person = match audience {
+            Audience::Everyone => 0,
+            Audience::Alike => ask.person(|name| !harmless.contains(name), generation),
+            Audience::Identical => ask.person(|name| !harmless.is_declared(name), generation),
+        };
         let names = terms.vary.iter().filter_map(|name| HeaderName::try_from(name).ok());
-        names.map(|name| ask.print(&name, &self.generation)).fold(person, Digest::wrapping_add)
+        let preferences = terms.preferences.iter().map(|preference| ask.preference(*preference, generation));
+        names.map(|name| ask.print(&name, generation)).chain(preferences).fold(person, Digest::wrapping_add)
     }
 }

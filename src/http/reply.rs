@@ -158,10 +158,12 @@ fn range(ask: Ask, response: &Response, length: u64) -> Option<(u64, u64)> {
 }
 
 /// 503 with `Retry-After` for `Overloaded`, 504 for `Timeout`, 503 for trouble that passes, and 500
-/// for the rest. The client learns nothing more; the loader's error is in the response's extensions.
+/// for the rest. A load that failed because of another cache gets that one's status. The client learns
+/// nothing more; the error is in the response's extensions.
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let status = match self {
+        let cause = self.innermost();
+        let status = match cause {
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
             Self::Overloaded { .. }
             | Self::Redis(_)
@@ -173,7 +175,7 @@ impl IntoResponse for Error {
         };
         let reason = status.canonical_reason().unwrap_or_default();
         let mut response = (status, [(header::CACHE_CONTROL, "no-store")], reason).into_response();
-        if let Self::Overloaded { retry_after } = self {
+        if let Self::Overloaded { retry_after } = cause {
             response
                 .headers_mut()
                 .insert(header::RETRY_AFTER, (retry_after.as_secs_f64().ceil() as u64).into());

@@ -64,10 +64,10 @@ where
             let write = (!head.method.is_safe()).then(|| Write::of(layer, &head));
             let handling = handle(self.inner.clone(), head, body);
             return Either::Right(Box::pin(async move {
-                let mut response = handling.await?;
-                if let Some(write) = write {
-                    write.settle(&mut response).await;
-                }
+                let response = match write {
+                    Some(write) => write.run(handling).await?,
+                    None => handling.await?,
+                };
                 Ok(Status::METHOD.mark(response))
             }));
         }
@@ -75,17 +75,25 @@ where
         if layer.is_around(&head) {
             return Either::Right(handle(self.inner.clone(), head, body).boxed());
         }
+        // The gates come first, or an absent id's answer would depend on which layer holds its page.
+        let Some(priority) = layer.admit(&head) else {
+            return Either::Left(ready(Ok(Status::ABSENT.mark(StatusCode::NOT_FOUND.into_response()))));
+        };
         let identity = layer.rules.identity.as_ref().and_then(|identity_of| identity_of(&head));
-        let ask = Ask::of(&head, identity.as_deref());
+        let extensions = layer.rules.extensions.survey(&head.extensions);
+        let ask = Ask::of(&head, identity.as_deref(), extensions);
         let bypasses = ask.bypasses() || !(body.is_end_stream() || body.size_hint().exact() == Some(0));
         if !bypasses && let Some(response) = layer.hit(ask) {
             return Either::Left(ready(Ok(response)));
         }
-        let Some(priority) = layer.admit(&head) else {
-            return Either::Left(ready(Ok(Status::ABSENT.mark(StatusCode::NOT_FOUND.into_response()))));
+        let unnamed = if ask.has_unknown_caller() {
+            layer.rules.extensions.unnamed(&head.extensions)
+        } else {
+            Vec::new()
         };
         head.extensions.get_or_insert_default::<Within>().0.push(layer.clone());
-        let (ask, inner) = (OwnedAsk::take_from(&mut head, identity), self.inner.clone());
+        let (ask, inner) =
+            (OwnedAsk::take_from(&mut head, identity, extensions, unnamed), self.inner.clone());
         let handler = Box::new(move |headers| {
             head.headers = headers;
             handle(inner, head, body).boxed()

@@ -21,6 +21,7 @@ use super::{
     layer::Shared,
     page::{Page, Stored},
     paths::PathId,
+    policy,
     probe::{Probe, Slot},
     reply::{self, Status},
 };
@@ -83,18 +84,18 @@ impl<E: Send + 'static> Visit<E> {
         let (core, mut latest) = (&self.layer.pages.core, None);
         let deadline = self.began + core.timeout;
         let finding = async { if bypasses { self.pass(None).await } else { self.find(&mut latest).await } };
-        let error = match timeout_at(deadline, finding).await.unwrap_or(Err(Error::Timeout)) {
-            Ok(Some(response)) => return Ok(response),
-            Ok(None) => Error::Closed,
-            Err(error) => error,
+        let error = match timeout_at(deadline, finding).await {
+            Ok(Ok(Some(response))) => return Ok(response),
+            Ok(Ok(None)) => Error::Closed,
+            Ok(Err(error)) => error,
+            Err(_) => latest.as_ref().map_or(Error::Timeout, |(_, begun)| begun.lateness(&core.budget)),
         };
         let own = self.own.lock().take();
         let answer = own.unwrap_or_else(|| {
             core.count_failure(&error);
             Ok(Status::FAILED.mark(error.into_response()))
         });
-        let failed =
-            answer.as_ref().map_or(true, |response| matches!(response.status().as_u16(), 500 | 502..=504));
+        let failed = answer.as_ref().map_or(true, |response| policy::is_failure(response.status()));
         if failed && let Ok(Some(stale)) = timeout_at(deadline, self.fall_back(&latest)).await {
             return Ok(stale);
         }
@@ -211,8 +212,8 @@ impl<E: Send + 'static> Visit<E> {
             Some((probe, stored.page().filter(|page| page.terms.personal && !ask.is_credentialed(harmless))?))
         });
         let Some((probe, page)) = variant else { return };
-        let differs = |name: &&_| !page.prints.contains(&(ask.print(name, &probe.generation) as u32));
-        for name in ask.telling(harmless).filter(differs) {
+        let differs = |(_, print): &(_, _)| !page.prints.contains(&(*print as u32));
+        for (name, _) in ask.splitting(harmless, &probe.generation).filter(differs) {
             self.layer.splits.note(self.layer.pages.core.names.name(), name);
         }
     }

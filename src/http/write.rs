@@ -1,11 +1,16 @@
 //! An unsafe method that succeeds invalidates what it names (RFC 9111, section 4.4).
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::Arc,
+};
 
 use axum::{
     http::{header, request::Parts},
     response::Response,
 };
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::runtime::Handle;
 use url::Url;
 
 use super::{ask::sent_uri, layer::Shared, paths::PathId};
@@ -27,8 +32,22 @@ impl Write {
         Self { layer: layer.clone(), url, paths: vec![PathId::of(uri.path())] }
     }
 
+    /// Runs the handler, and then invalidates.
+    pub async fn run<E: 'static>(
+        self,
+        handling: impl Future<Output = Result<Response, E>> + Send + 'static,
+    ) -> Result<Response, E> {
+        let mut running =
+            Running { unfinished: Some((self, AssertUnwindSafe(handling).catch_unwind().boxed())) };
+        let answer = running.unfinished.as_mut().expect("it was set above").1.as_mut().await;
+        let (write, _) = running.unfinished.take().expect("it was set above");
+        let mut response = answer.unwrap_or_else(|panic| resume_unwind(panic))?;
+        write.settle(&mut response).await;
+        Ok(response)
+    }
+
     /// The write has happened, so an invalidation that has to wait for Redis does not fail it.
-    pub async fn settle(mut self, response: &mut Response) {
+    async fn settle(mut self, response: &mut Response) {
         let mut paths = std::mem::take(&mut self.paths);
         if response.status().as_u16() < 400 {
             let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| {
@@ -43,12 +62,38 @@ impl Write {
             let _ = self.layer.paths.cache.invalidate_many(paths).await;
         }
     }
+
+    fn invalidate_path(&self) {
+        if let Some(path) = self.paths.first() {
+            drop(self.layer.paths.cache.invalidate(path));
+        }
+    }
 }
 
 impl Drop for Write {
     fn drop(&mut self) {
-        if let Some(path) = self.paths.first() {
-            drop(self.layer.paths.cache.invalidate(path));
-        }
+        self.invalidate_path();
+    }
+}
+
+/// A write's handler. If the client leaves, a commit may be on its way, and a page that is loaded before
+/// it ends would be kept. So the handler goes on, for `load_timeout` at most, and its end invalidates again.
+struct Running<T: 'static> {
+    unfinished: Option<(Write, BoxFuture<'static, T>)>,
+}
+
+impl<T> Drop for Running<T> {
+    fn drop(&mut self) {
+        let (Some((write, handling)), Ok(runtime)) = (self.unfinished.take(), Handle::try_current()) else {
+            return;
+        };
+        write.invalidate_path();
+        let layer = write.layer.clone();
+        let patience = layer.pages.core.load_timeout;
+        let finishing = async move {
+            let _ = tokio::time::timeout(patience, handling.map(drop)).await;
+            drop(write);
+        };
+        layer.paths.cache.upkeep.writes.spawn_on(finishing, &runtime);
     }
 }

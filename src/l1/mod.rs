@@ -20,6 +20,7 @@ use std::{
 
 pub(crate) use entry::Entry;
 pub(crate) use front::Hot;
+use tokio::time::Instant;
 
 use self::{
     clock::Clock,
@@ -140,6 +141,18 @@ impl<K: Key, V: Value> L1<K, V> {
             store.invalidate(&hash);
             self.unseat(hash, key);
         }
+    }
+
+    /// Removes the key's row only if it is the one that was loaded at that moment.
+    pub fn remove_if_born(&self, hash: u64, key: &K, born: Instant) {
+        if self.get(hash, key).is_some_and(|entry| entry.row.life.born == born) {
+            self.remove(hash, key);
+        }
+    }
+
+    /// Whether it may hold the key. That does not count as a read, and takes no lock.
+    pub fn may_hold(&self, key: &K) -> bool {
+        self.store.as_ref().is_some_and(|store| store.contains_key(&self.hash(key)))
     }
 
     /// moka drops an entry some time after it is gone, which is too late for one that is outdated.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::{
     Redis, Value, batcher,
     clock::RedisClock,
-    entry::{self, Entry, Header, Position},
+    entry::{self, Draft, Entry, Header, Position, Token},
     redis::{RedisResult, Script, script::EVEN_WHEN_FULL},
     row::{Life, Lifetimes, Row},
 };
@@ -32,10 +32,10 @@ pub(crate) struct Found<'a, V> {
     pub row: Option<Row<V>>,
     /// Where the row's load began.
     pub stamp: Position,
-    /// There was a row of another version, or one that could not be decoded.
+    /// There was a row of another version or shape, or one that could not be decoded.
     pub undecodable: bool,
-    /// Some process is loading it.
-    pub leased: bool,
+    /// The lease of the process that is loading it.
+    pub lease: Option<Token>,
     pub fingerprint: &'a [u8],
 }
 
@@ -80,14 +80,15 @@ impl L2 {
                 row: None,
                 stamp: 0,
                 undecodable: bytes.is_some(),
-                leased: false,
+                lease: None,
                 fingerprint: &[],
             };
         };
         let lapses = clock.to_local(entry.lease_lapses);
         let leased = entry.lease_stamp >= floor && now < lapses && lapses < now + entry::LEASE * 2;
+        let lease = leased.then_some(entry.lease_token);
         let mut found =
-            Found { row: None, stamp: 0, undecodable: false, leased, fingerprint: entry.fingerprint() };
+            Found { row: None, stamp: 0, undecodable: false, lease, fingerprint: entry.fingerprint() };
         let Some(header) = entry.header().filter(|header| header.stamp >= floor) else { return found };
         let Some(value) = (header.version == self.version).then(|| entry.value::<V>()).flatten() else {
             return Found { undecodable: true, ..found };
@@ -99,11 +100,9 @@ impl L2 {
         found
     }
 
-    /// `None` if the value is too large, or can't be encoded.
-    pub fn encode<V: Value>(&self, row: &Row<V>, stamp: Position, clock: RedisClock) -> Option<Vec<u8>> {
-        let [born, due, expires] =
-            [row.life.born, row.life.due, row.life.expires].map(|moment| clock.to_redis(moment));
-        entry::encode(Header { version: self.version, stamp, born, due, expires }, row.value.as_deref())
+    pub fn encode(&self, draft: Draft, life: &Life, stamp: Position, clock: RedisClock) -> Vec<u8> {
+        let [born, due, expires] = [life.born, life.due, life.expires].map(|moment| clock.to_redis(moment));
+        draft.finish(Header { version: self.version, stamp, born, due, expires })
     }
 
     /// Deletes each key, unless it comes with a position and its load began there or later.

@@ -3,6 +3,8 @@
 //! It lives in the row's own key, so deleting the row revokes it, and a fill that checks its token
 //! can never store what was read before an invalidation.
 
+mod waits;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -12,7 +14,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Redis, batcher,
-    entry::{self, Position},
+    entry::{self, Position, Token},
     redis::{
         RedisResult, Script,
         script::{EVEN_WHEN_FULL, TIME},
@@ -27,8 +29,6 @@ const LEASE_MS: u64 = entry::LEASE.as_millis() as u64;
 const RENEW_EVERY: Duration = Duration::from_millis(400);
 /// How long a claim that got no reply is released again and again, in case it is still on its way.
 const PURSUIT: Duration = Duration::from_secs(10);
-
-type Token = [u8; 8];
 
 /// The leases that this process holds.
 pub(crate) struct Leases {
@@ -50,7 +50,7 @@ struct Book {
 pub(crate) struct Lease {
     leases: Arc<Leases>,
     key: Bytes,
-    token: Token,
+    pub token: Token,
     pub stamp: Position,
 }
 
@@ -61,11 +61,27 @@ pub(crate) enum Claim {
     Unavailable,
 }
 
-/// An entry to store, and for how long. An empty one only gives up the lease.
-pub(crate) struct Fill {
-    pub lease: Lease,
-    pub entry: Vec<u8>,
-    pub keep: Duration,
+/// How a lease ends, and what becomes of the row under its key.
+pub(crate) enum Fill {
+    /// The entry takes its place, and is kept for this long.
+    Store(Vec<u8>, Duration),
+    Remove,
+    Leave,
+}
+
+impl Fill {
+    pub fn bytes(&self) -> usize {
+        self.arguments().1.len()
+    }
+
+    /// The lifetime and the entry, as `fill.lua` takes them.
+    fn arguments(&self) -> (i64, &[u8]) {
+        match self {
+            Self::Store(entry, keep) => ((keep.as_millis() as i64).max(1), entry),
+            Self::Remove => (-1, &[]),
+            Self::Leave => (0, &[]),
+        }
+    }
 }
 
 impl Leases {
@@ -117,13 +133,11 @@ impl Leases {
     }
 
     /// Says of each whether its lease had been revoked.
-    pub async fn fill(&self, fills: Vec<Fill>) -> Vec<bool> {
-        let calls = fills.iter().map(|Fill { lease, entry, keep }| {
-            (&lease.key[..], (&lease.token[..], (keep.as_millis() as u64).max(1), &entry[..]))
-        });
+    pub async fn fill(&self, fills: Vec<(Lease, Fill)>) -> Vec<bool> {
+        let calls = fills.iter().map(|(lease, fill)| (&lease.key[..], (&lease.token[..], fill.arguments())));
         let replies = self.redis.run_each(&FILL, None::<u8>, &calls.collect::<Vec<_>>()).await;
-        let judge = |(fill, reply): (Fill, RedisResult<i64>)| {
-            fill.lease.end(&reply);
+        let judge = |((lease, _), reply): ((Lease, Fill), RedisResult<i64>)| {
+            lease.end(&reply);
             reply == Ok(0)
         };
         fills.into_iter().zip(replies).map(judge).collect()
@@ -173,7 +187,8 @@ impl Leases {
 
     /// Returns those that got no reply.
     async fn release(&self, leases: &[(Bytes, Token)]) -> Vec<(Bytes, Token)> {
-        let calls: Vec<_> = leases.iter().map(|(key, token)| (&key[..], (&token[..], 0, ""))).collect();
+        let leave = Fill::Leave.arguments();
+        let calls: Vec<_> = leases.iter().map(|(key, token)| (&key[..], (&token[..], leave))).collect();
         let replies =
             join_all(calls.chunks(batcher::FULL).map(|calls| self.redis.run_each(&FILL, None::<u8>, calls)))
                 .await;

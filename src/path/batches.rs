@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{Core, Job};
 use crate::{
-    Budget,
+    Key, Value,
     budget::{Demand, Permit, Priority},
     error::Result,
 };
@@ -26,7 +26,7 @@ pub(super) struct Batch<K, V> {
 
 type Opened<K, V> = (Arc<Core<K, V>>, Arc<Batch<K, V>>);
 
-impl<K, V> Batches<K, V> {
+impl<K: Key, V: Value> Batches<K, V> {
     pub fn new(max_size: usize) -> Self {
         Self { max_size, open: Mutex::default() }
     }
@@ -38,7 +38,7 @@ impl<K, V> Batches<K, V> {
         for job in jobs {
             let (priority, alone) = {
                 let wish = job.flight.plan.wish.lock();
-                (wish.demand.priority, wish.load.is_some() || self.max_size == 1)
+                (wish.demand.priority, wish.load.is_some() || job.loads_alone || self.max_size == 1)
             };
             let current = open[priority as usize].upgrade().filter(|_| !alone);
             let Some(job) = (match current {
@@ -59,7 +59,7 @@ impl<K, V> Batches<K, V> {
     }
 }
 
-impl<K, V> Batch<K, V> {
+impl<K: Key, V: Value> Batch<K, V> {
     /// Gives the job back if there is no room.
     fn push(&self, job: Job<K, V>, max_size: usize) -> Option<Job<K, V>> {
         let mut jobs = self.jobs.lock();
@@ -74,10 +74,13 @@ impl<K, V> Batch<K, V> {
         None
     }
 
-    /// Waits for the budget, as pressingly as its most pressing job, and then closes.
-    pub async fn admit(&self, budget: &Budget) -> (Result<Arc<Permit>>, Vec<Job<K, V>>) {
+    /// Waits for the budget, as pressingly as its most pressing job and as long as its latest caller,
+    /// and then closes.
+    pub async fn admit(&self, core: &Core<K, V>) -> (Result<Arc<Permit>>, Vec<Job<K, V>>) {
         let mut demand = Demand::background(Priority::Patient, None);
         self.raise(&mut demand);
+        // The time that it spent waiting for another process's lease is not the budget's doing.
+        demand.deadline = demand.deadline.map(|_| core.queue_deadline(Instant::now()));
         let permit = loop {
             let asked = demand.clone();
             let raised = async {
@@ -88,13 +91,22 @@ impl<K, V> Batch<K, V> {
                     }
                 }
             };
-            tokio::select! {
+            let permit = tokio::select! {
                 biased;
-                permit = budget.acquire(&asked) => break permit,
-                () = raised => {}
+                permit = core.budget.acquire(&asked) => permit,
+                () = raised => continue,
+            };
+            if permit.is_ok() || asked.deadline.is_none_or(|deadline| Instant::now() < deadline) {
+                break permit;
+            }
+            self.raise(&mut demand);
+            if demand.deadline == asked.deadline {
+                break permit;
             }
         };
-        (permit, self.jobs.lock().take().unwrap_or_default())
+        let jobs = self.jobs.lock().take().unwrap_or_default();
+        jobs.iter().for_each(|job| job.flight.plan.wish.lock().watcher = None);
+        (permit, jobs)
     }
 
     fn raise(&self, demand: &mut Demand) -> bool {

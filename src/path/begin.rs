@@ -3,7 +3,7 @@
 use std::{
     borrow::Borrow,
     hash::Hash,
-    sync::{Arc, Weak, atomic::Ordering},
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -13,10 +13,11 @@ use tracing::Span;
 
 use super::{
     Answer, Core, Flight, Job, Plan, Purpose,
+    cycles::{self, Wait},
     job::{Flights, Wish},
 };
 use crate::{
-    Key, Source, Value,
+    Budget, Key, Source, Value,
     budget::{Demand, Priority},
     error::{Error, Result},
     gate::Verdict,
@@ -29,7 +30,8 @@ use crate::{
 
 pub(crate) enum Begun<K, V> {
     Answered(Answer<V>),
-    Flying(Arc<Flight<K, V>>),
+    /// With the wait of the loader call that is asking, if it is one.
+    Flying(Arc<Flight<K, V>>, #[expect(dead_code, reason = "it counts while it lives")] Option<Arc<Wait>>),
 }
 
 /// Makes the loader of one call, if it has one. It is called only if a load may follow.
@@ -86,12 +88,12 @@ impl<K: Key, V: Value> Core<K, V> {
         };
 
         if let Some(flight) = flights.find::<K>(hash, &key) {
-            return self.join(flight, demand, load, now);
+            return self.join(flight, purpose, demand, load, now);
         }
         let job = self.start(&mut flights, key, plan(now, None, demand, load), purpose)?;
-        let flight = job.flight.clone();
+        let begun = Begun::waiting_for(&job.flight, purpose);
         jobs.push(job);
-        Ok(Begun::Flying(flight))
+        begun
     }
 
     pub(super) fn lock(&self, hash: u64) -> Result<MutexGuard<'_, Flights<K, V>>> {
@@ -101,6 +103,7 @@ impl<K: Key, V: Value> Core<K, V> {
     pub(super) fn join(
         &self,
         flight: &Arc<Flight<K, V>>,
+        purpose: Purpose,
         mut demand: Demand,
         load: OwnLoad<V>,
         now: Instant,
@@ -110,15 +113,8 @@ impl<K: Key, V: Value> Core<K, V> {
         {
             return Ok(Begun::Answered(standing.clone()));
         }
+        let begun = Begun::waiting_for(flight, purpose)?;
         let mut wish = flight.plan.wish.lock();
-        let asking = demand.parent.upgrade();
-        if asking
-            .iter()
-            .flat_map(|permit| permit.lineage())
-            .any(|permit| std::ptr::eq(permit, wish.permit.as_ptr()))
-        {
-            return Err(Error::Cycle);
-        }
         if demand.priority >= Priority::Ordinary && wish.demand.priority >= Priority::Ordinary {
             demand.priority = Priority::Crowded;
         }
@@ -131,7 +127,7 @@ impl<K: Key, V: Value> Core<K, V> {
             wish.load = load.and_then(|load| load());
         }
         self.counters.count(Event::Coalesced);
-        Ok(Begun::Flying(flight.clone()))
+        Ok(begun)
     }
 
     pub(super) fn start(
@@ -156,6 +152,8 @@ impl<K: Key, V: Value> Core<K, V> {
             redis_key,
             seen: Vec::new(),
             lease: None,
+            holder: None,
+            loads_alone: false,
             lock: None,
             revising: None,
         })
@@ -179,6 +177,11 @@ impl<K: Key, V: Value> Core<K, V> {
         }
     }
 
+    pub fn note_failed_load(&self, error: &Error) {
+        self.counters.count(Event::LoadFailure);
+        self.failures.note_failure(error);
+    }
+
     pub fn count_failure(&self, error: &Error) {
         match error {
             Error::Overloaded { .. } => self.counters.count(Event::Refusal),
@@ -194,16 +197,36 @@ pub(super) fn plan<V>(
     demand: Demand,
     load: OwnLoad<V>,
 ) -> Plan<V> {
-    let wish =
-        Wish { demand, load: load.and_then(|load| load()), watcher: None, permit: Weak::new(), seen: None };
-    Plan { started, standing: standing.map(Box::new), wish: Mutex::new(wish) }
+    let load = load.and_then(|load| load());
+    let wish = Wish { demand, load, watcher: None, has_called_loader: false, seen: None };
+    Plan { started, standing: standing.map(Box::new), wish: Mutex::new(wish), waiters: Default::default() }
 }
 
-impl<K, V> Begun<K, V> {
+impl<K: Key, V: Value> Begun<K, V> {
+    /// Fails if the caller is a loader for which the flight is itself waiting. Nobody waits for a refresh.
+    pub(super) fn waiting_for(flight: &Arc<Flight<K, V>>, purpose: Purpose) -> Result<Self> {
+        let is_awaited = !matches!(purpose, Purpose::Refresh(_));
+        let wait = if is_awaited { cycles::wait_for(&flight.plan.waiters)? } else { None };
+        Ok(Self::Flying(flight.clone(), wait))
+    }
+
     pub async fn answer(&self) -> Result<Answer<V>> {
         match self {
             Self::Answered(answer) => Ok(answer.clone()),
-            Self::Flying(flight) => flight.outcome.wait().await.clone(),
+            Self::Flying(flight, _) => flight.outcome.wait().await.clone(),
         }
+    }
+
+    /// What to tell a caller whose time is up. Later callers may have kept the flight in the budget's
+    /// queue, and for this one that is a refusal.
+    pub fn lateness(&self, budget: &Budget) -> Error {
+        match self {
+            Self::Flying(flight, _) if flight.plan.wish.lock().watcher.is_some() => budget.refuse(),
+            _ => Error::Timeout,
+        }
+    }
+
+    pub fn has_called_loader(&self) -> bool {
+        matches!(self, Self::Flying(flight, _) if flight.plan.wish.lock().has_called_loader)
     }
 }

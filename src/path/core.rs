@@ -8,12 +8,16 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Answer, Batches, Filling, Job, Plan};
+use super::{
+    Answer, Batches, Job, Plan,
+    store::{Codec, Filling},
+};
 use crate::{
     Budget, Key, Locks, Redis, Value,
     batcher::Batcher,
     budget::Limiter,
     error::Result,
+    failures::Failures,
     flight::Flights,
     gate::Gate,
     key::Namespace,
@@ -42,6 +46,7 @@ pub(crate) struct Core<K, V> {
     pub timeout: Duration,
     pub load_timeout: Duration,
     pub counters: Counters,
+    pub failures: Failures,
     pub closed: AtomicBool,
 }
 
@@ -52,6 +57,7 @@ pub(crate) struct Fleet<K, V> {
     pub leases: Arc<Leases>,
     pub log: Log,
     pub outbox: Outbox,
+    pub(super) codec: Codec,
     pub(super) reads: Arc<Batcher<Job<K, V>>>,
     pub(super) claims: Arc<Batcher<Job<K, V>>>,
     pub(super) fills: Arc<Batcher<Filling<K, V>>>,
@@ -66,6 +72,7 @@ impl<K: Key, V: Value> Fleet<K, V> {
             leases: Leases::new(redis.clone()),
             log: Log::new(redis.clone(), names, longest_life),
             outbox: Outbox::default(),
+            codec: Codec::default(),
             reads: Batcher::new(|jobs| Box::pin(super::read(jobs))),
             claims: Batcher::new(|jobs| Box::pin(super::claim_and_queue(jobs))),
             fills: Batcher::new(|fillings| Box::pin(super::fill(fillings))),

@@ -16,10 +16,11 @@ impl<K: Key, V: Value> Core<K, V> {
         verdict
     }
 
-    /// Takes out the keys that the gate knows to be absent.
+    /// Takes out the keys that the gate knows to be absent. As in a single read, L1 comes first.
     pub fn sift(&self, keys: &mut Vec<K>, now: Instant) {
         let Some((gate, keeper)) = &self.gate else { return };
-        let absent = gate.sift(keys, self.is_current(now));
+        let mut absent = gate.sift(keys, self.is_current(now));
+        keys.extend(absent.extract_if(.., |key| self.l1.may_hold(key)));
         self.counters.add(Event::GateRejection, absent.len() as u64);
         if let Some(key) = fastrand::choice(&absent) {
             keeper.note_rejected(key);

@@ -1,9 +1,6 @@
 //! A flight on its way through the stages.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -11,11 +8,11 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 
-use super::{Core, Fleet, revise::Revising};
+use super::{Core, Fleet, cycles::Waiters, revise::Revising};
 use crate::{
     Key, LockGuard, Source, Value, batcher,
-    budget::{Demand, Permit},
-    entry::Position,
+    budget::Demand,
+    entry::{Position, Token},
     error::{Error, Result},
     flight,
     lease::Lease,
@@ -44,6 +41,8 @@ pub(crate) struct Plan<V> {
     /// In a refresh, the row being replaced. Callers take it rather than wait.
     pub standing: Option<Box<Answer<V>>>,
     pub wish: Mutex<Wish<V>>,
+    /// The loader calls that are waiting for this flight.
+    pub waiters: Waiters,
 }
 
 pub(crate) struct Wish<V> {
@@ -52,8 +51,7 @@ pub(crate) struct Wish<V> {
     pub load: Option<Load<V>>,
     /// Told when the demand rises, while the job waits for the budget.
     pub watcher: Option<Arc<Notify>>,
-    /// That of the loader call, once it runs.
-    pub permit: Weak<Permit>,
+    pub has_called_loader: bool,
     /// In a revision, the last row that it looked at.
     pub seen: Option<Box<Row<V>>>,
 }
@@ -79,6 +77,10 @@ pub(crate) struct Job<K, V> {
     /// The fingerprint of the row that it found there and could not use.
     pub seen: Vec<u8>,
     pub lease: Option<Lease>,
+    /// The lease of another process, for whose load it is waiting.
+    pub holder: Option<Token>,
+    /// It must not share a call of the batch loader.
+    pub loads_alone: bool,
     /// With `locks`, the one that it had to wait for.
     pub lock: Option<Box<LockGuard>>,
     pub revising: Option<Box<Revising<V>>>,
@@ -96,6 +98,11 @@ impl<K: Key, V: Value> Job<K, V> {
 
     pub fn waited(&self) -> Duration {
         self.flight.plan.started.elapsed()
+    }
+
+    /// When the latest of its callers stops waiting for the budget. `None` if it has had no caller.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.flight.plan.wish.lock().demand.deadline
     }
 
     pub fn in_lane(self, fleet: &Fleet<K, V>) -> (usize, Self) {
@@ -127,12 +134,25 @@ impl<K: Key, V: Value> Job<K, V> {
     /// As `land`, and if the row is stored, runs `then` before the key's lock is released.
     pub fn land_then(self, row: Row<V>, source: Source, then: impl FnOnce(&mut Flights<K, V>)) {
         let hits = if let Purpose::Refresh(hits) = self.purpose { hits } else { 0 };
-        self.end(Ok(Answer { row: row.clone(), source }), |flights| {
-            if row.life.ends > row.life.born {
+        self.end(Ok(Answer { row: row.clone(), source }), |flights, is_attached| {
+            if is_attached && row.life.ends > row.life.born {
                 self.core.l1.insert(self.flight.hash, &self.flight.key, &row, hits);
+                then(flights);
+            } else {
+                self.remove_replaced();
             }
-            then(flights);
         });
+    }
+
+    /// Tells the callers of the `error`, and removes from L1 the row that it was to replace.
+    pub fn fail_and_remove(self, error: Error) {
+        self.end(Err(error), |_, _| self.remove_replaced());
+    }
+
+    fn remove_replaced(&self) {
+        if let Some(standing) = &self.flight.plan.standing {
+            self.core.l1.remove_if_born(self.flight.hash, &self.flight.key, standing.row.life.born);
+        }
     }
 
     /// Takes no more callers from `moment` on, and then stores nothing, unless the timer is dropped first.
@@ -146,7 +166,7 @@ impl<K: Key, V: Value> Job<K, V> {
 
     /// Tells the callers, and stores nothing.
     pub fn report(self, outcome: Result<Answer<V>>) {
-        self.end(outcome, |_| ());
+        self.end(outcome, |_, _| ());
     }
 
     /// All are detached first, or a caller that tried again at once could get this failure twice.
@@ -157,11 +177,11 @@ impl<K: Key, V: Value> Job<K, V> {
 }
 
 impl<K, V> Job<K, V> {
-    fn end(&self, outcome: Result<Answer<V>>, store: impl FnOnce(&mut Flights<K, V>)) {
+    /// Detaches the flight, and runs `store` under the key's lock. That is told whether it was still attached.
+    fn end(&self, outcome: Result<Answer<V>>, store: impl FnOnce(&mut Flights<K, V>, bool)) {
         let mut flights = self.core.flights.lock(self.flight.hash);
-        if self.flight.detach_from(&mut flights) {
-            store(&mut flights);
-        }
+        let was_attached = self.flight.detach_from(&mut flights);
+        store(&mut flights, was_attached);
         drop(flights);
         let _ = self.flight.outcome.set(outcome);
     }
@@ -170,7 +190,10 @@ impl<K, V> Job<K, V> {
 impl<K, V> Drop for Job<K, V> {
     fn drop(&mut self) {
         if !self.flight.outcome.initialized() {
-            self.end(Err(Error::load("it was cut short by a panic, or by the runtime's shutdown")), |_| ());
+            self.end(
+                Err(Error::load("it was cut short by a panic, or by the runtime's shutdown")),
+                |_, _| (),
+            );
         }
     }
 }

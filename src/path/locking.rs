@@ -33,9 +33,7 @@ async fn wait<K: Key, V: Value>(locks: Locks, mut job: Job<K, V>) {
     // Background work may queue for long, so it keeps nothing that a caller could be waiting for.
     let has_callers = job.purpose == Purpose::Miss;
     job.lease = job.lease.take().filter(|_| has_callers);
-    let deadline = job.flight.plan.wish.lock().demand.deadline;
-    let patience = deadline.map_or(job.core.load_timeout, |deadline| deadline - Instant::now());
-    match locks.lock(&name_of(&job), patience).await {
+    match await_lock(&locks, &job).await {
         Ok(guard) if has_callers => {
             // Were it to ask for a lease now, it could wait for a process that waits for this lock.
             job.redis_key = job.redis_key.take().filter(|_| job.lease.is_some());
@@ -44,19 +42,41 @@ async fn wait<K: Key, V: Value>(locks: Locks, mut job: Job<K, V>) {
         // If it were only dropped, the job's next try would find it still held.
         Ok(guard) => _ = guard.release().await,
         Err(Error::Held) => return job.report(Err(Error::Timeout)),
-        Err(error) => return job.report(Err(error)),
+        Err(error) => {
+            job.core.failures.note_failure(&error);
+            return Box::pin(super::fail(&job.core.clone(), vec![job], error)).await;
+        }
     }
     super::queue(&job.core.clone(), vec![job]);
 }
 
+/// Waits until the deadline of the job's latest caller, which may move meanwhile.
+async fn await_lock<K: Key, V: Value>(locks: &Locks, job: &Job<K, V>) -> Result<LockGuard> {
+    loop {
+        let deadline = job.deadline();
+        let patience = deadline.map_or(job.core.load_timeout, |deadline| deadline - Instant::now());
+        match locks.lock(&name_of(job), patience).await {
+            Err(Error::Held) if job.deadline() > deadline => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Drops the `load` if a lock is lost, before another process can start its own.
-pub(super) async fn holding<T>(guards: Vec<LockGuard>, load: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn holding<K: Key, V: Value, T>(
+    core: &Core<K, V>,
+    guards: Vec<LockGuard>,
+    load: impl Future<Output = Result<T>>,
+) -> Result<T> {
     if guards.is_empty() {
         return load.await;
     }
     tokio::select! {
         biased;
-        _ = select_all(guards.iter().map(|guard| Box::pin(guard.lost()))) => Err(Error::LockLost),
+        _ = select_all(guards.iter().map(|guard| Box::pin(guard.lost()))) => {
+            core.note_failed_load(&Error::LockLost);
+            Err(Error::LockLost)
+        }
         loaded = load => loaded,
     }
 }

@@ -11,12 +11,14 @@ mod batches;
 mod begin;
 mod changes;
 mod core;
+mod cycles;
 mod gating;
 mod job;
 mod locking;
 mod refresh;
 mod revise;
 mod steps;
+mod store;
 
 use std::{pin::pin, sync::Arc};
 
@@ -24,12 +26,16 @@ pub(crate) use batches::Batches;
 pub(crate) use begin::{Begun, OwnLoad};
 pub(crate) use job::{Answer, Flight, Job, Plan, Purpose};
 pub(crate) use revise::Revision;
-use steps::Filling;
 use tokio::time::Instant;
 
-use self::batches::Batch;
 pub(crate) use self::core::{Core, Fleet};
-use crate::{Key, Source, Value, lease::Claim, stats::Event};
+use self::{batches::Batch, store::Filling};
+use crate::{
+    Error, Key, Source, Value,
+    lease::Claim,
+    loader::{self, Loaded},
+    stats::Event,
+};
 
 /// Sends new jobs on their way.
 pub(crate) fn dispatch<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) {
@@ -59,10 +65,11 @@ async fn read<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
             continue;
         };
         let found = fleet.l2.decode(bytes.as_deref(), view.floor, view.clock, &core.lifetimes, now);
+        job.holder = found.lease;
         match job.accept(found.row, found.stamp, now) {
             Some(row) if now < row.life.due || job.revising.is_some() => job.land(row, Source::L2),
             Some(row) => core.land_due(job, row, &mut refreshes),
-            None if found.leased => waiting.push(job),
+            None if found.lease.is_some() => waiting.push(job),
             None => {
                 core.counters.add(Event::Undecodable, found.undecodable.into());
                 job.seen = found.fingerprint.to_vec();
@@ -115,35 +122,62 @@ fn queue<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) {
 
 /// The loader: one call for the batch.
 async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) {
-    let (permit, jobs) = batch.admit(&core.budget).await;
+    let (permit, jobs) = batch.admit(&core).await;
     let (jobs, loaded) = match permit {
         Ok(permit) => {
             // What few loads need is boxed, so that the task of every other is small.
             let jobs =
                 if jobs.iter().any(Job::lacks_lease) { Box::pin(claim(&core, jobs)).await } else { jobs };
             let (jobs, guards) = locking::lock(&core, jobs).await;
-            let loaded = locking::holding(guards, pin!(steps::call_loader(&core, &jobs, permit))).await;
+            let loaded =
+                locking::holding(&core, guards, pin!(steps::call_loader(&core, &jobs, permit))).await;
             (jobs, loaded)
         }
         Err(refusal) => (jobs, Err(refusal)),
     };
-    match loaded {
-        Ok(rows) => steps::store(&core, jobs.into_iter().zip(rows)),
-        Err(error) => Job::fail_all(jobs, &error),
+    let (loaded, took) = match loaded {
+        Ok(loaded) => loaded,
+        Err(error) => return Box::pin(fail(&core, jobs, error)).await,
+    };
+    let (mut rows, mut misspelt, mut ambiguous) = (Vec::with_capacity(jobs.len()), Vec::new(), Vec::new());
+    for (mut job, loaded) in jobs.into_iter().zip(loaded) {
+        match loaded {
+            Loaded::Row(value) => {
+                let row = steps::new_row(&job, value, took);
+                rows.push((job, Ok(row)));
+            }
+            Loaded::Misspelt => misspelt.push(job),
+            Loaded::Ambiguous => {
+                job.loads_alone = true;
+                ambiguous.push(job);
+            }
+        }
+    }
+    store::store(&core, rows);
+    if !ambiguous.is_empty() {
+        queue(&core, ambiguous);
+    }
+    if !misspelt.is_empty() {
+        Box::pin(fail(&core, misspelt, loader::misspelt())).await;
     }
 }
 
-/// The fenced fill: a row whose lease was revoked reaches its callers, and is stored nowhere.
+/// Tells the callers of the `error`. A stale value that may not hide it is removed, which takes a lease.
+async fn fail<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>, error: Error) {
+    let (removing, others) = jobs.into_iter().partition(|job| store::ends_stale_value(job, &error));
+    Job::fail_all(others, &error);
+    if !Vec::is_empty(&removing) {
+        store::store(core, claim(core, removing).await.into_iter().map(|job| (job, Err(error.clone()))));
+    }
+}
+
+/// The fenced fill: one script for the batch, which writes only where the lease still stands.
 async fn fill<K: Key, V: Value>(fillings: Vec<Filling<K, V>>) {
-    let core = fillings[0].job.core.clone();
+    let core = fillings[0].ending.job.core.clone();
     let Some(fleet) = &core.fleet else { return };
-    let (landings, fills): (Vec<_>, _) =
-        fillings.into_iter().map(|Filling { job, row, fill, expiry }| ((job, row, expiry), fill)).unzip();
-    for ((job, row, _expiry), revoked) in landings.into_iter().zip(fleet.leases.fill(fills).await) {
-        if revoked {
-            job.report(Ok(Answer { row, source: Source::Loader }))
-        } else {
-            job.land(row, Source::Loader)
-        }
+    let (endings, fills): (Vec<_>, _) =
+        fillings.into_iter().map(|Filling { ending, lease, fill }| (ending, (lease, fill))).unzip();
+    for (ending, revoked) in endings.into_iter().zip(fleet.leases.fill(fills).await) {
+        ending.complete(revoked);
     }
 }

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Answer, Begun, Core, Job, Purpose, begin::plan, job::Wish, steps};
+use super::{Answer, Begun, Core, Job, Purpose, begin::plan, job::Wish, store::store};
 use crate::{
     Key, Source, Value,
     budget::{Demand, Priority},
@@ -21,6 +21,7 @@ use crate::{
 pub(crate) enum Revision<V> {
     /// Answer with the row. If there is none, the read ends in [`Error::NoLoader`].
     Keep,
+    /// Store what this gives. If it gives nothing, the row is left as it is.
     Load(Load<V>),
     /// Store this in its place, which spends no budget.
     Put(Arc<V>),
@@ -87,7 +88,7 @@ impl<K: Key, V: Value> Core<K, V> {
             (Revision::Keep, Some(row), _) => {
                 return Ok(Begun::Answered(Answer { row: row.clone(), source: Source::L1 }));
             }
-            (_, _, Some(flight)) => return self.join(flight, demand, None, now),
+            (_, _, Some(flight)) => return self.join(flight, purpose, demand, None, now),
             (revision, ..) => revision,
         };
 
@@ -99,9 +100,9 @@ impl<K: Key, V: Value> Core<K, V> {
         drop(flights);
         job.revising = Some(Box::new(revising));
         self.counters.add(Event::Refresh, matches!(purpose, Purpose::Refresh(_)).into());
-        let flight = job.flight.clone();
+        let begun = Begun::waiting_for(&job.flight, purpose);
         super::dispatch(self, vec![job]);
-        Ok(Begun::Flying(flight))
+        begun
     }
 
     /// A revision that never loads: `amend` gives the value to put, if any.
@@ -120,7 +121,7 @@ impl<K, V> Begun<K, V> {
     pub fn seen(&self) -> Option<Row<V>> {
         match self {
             Self::Answered(answer) => Some(answer.row.clone()),
-            Self::Flying(flight) => flight.plan.wish.lock().seen.as_deref().cloned(),
+            Self::Flying(flight, _) => flight.plan.wish.lock().seen.as_deref().cloned(),
         }
     }
 }
@@ -143,7 +144,7 @@ pub(super) fn finish_without_load<K: Key, V: Value>(
         if let (Some(lease), Some(stamp)) = (&mut job.lease, stamp) {
             lease.stamp = *stamp;
         }
-        steps::store(core, [(job, row)]);
+        store(core, [(job, Ok(row))]);
     }
     jobs
 }

@@ -3,24 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{Core, Fleet, Job, Purpose};
+use super::{
+    Core, Fleet, Job, Purpose,
+    cycles::{self, Call},
+};
 use crate::{
-    Key, Source, Value, batcher,
+    Key, Value,
     budget::Permit,
-    error::{Error, Result, guarded},
-    l2::L2,
-    lease::Fill,
+    cause::guarded,
+    error::{Error, Result},
+    loader::{self, Loaded},
     row::Row,
     stats::Event,
 };
 
 /// Warmed rows are loaded together, so their expiries are spread at least this widely.
 const WARM_JITTER: f64 = 0.5;
-/// Far beyond the silence after which a connection is given up. Rows that live longer need no timer.
-const SLOWEST_FILL: Duration = Duration::from_secs(10);
 
 /// Redis may still hold the old row of a key that this process has just invalidated. Such a job
 /// waits for the delete, and goes on without Redis if that fails. Gives back the others.
@@ -54,24 +54,28 @@ pub(super) fn read_again_soon<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
     let pause = (newest.waited() / 24).min(Duration::from_millis(100));
     tokio::spawn(async move {
         tokio::time::sleep(pause).await;
-        let patience = core.timeout.max(core.load_timeout);
-        let (waiting, late): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.waited() < patience);
+        // Warm-ups have no deadline, and wait for as long as the other process keeps its lease.
+        let is_late = |job: &Job<K, V>| {
+            job.deadline()
+                .is_some_and(|deadline| Instant::now() >= deadline + core.load_timeout.max(core.timeout))
+        };
+        let (late, waiting): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_late);
         late.into_iter().for_each(|job| job.report(Err(Error::Timeout)));
-        super::dispatch(&core, waiting);
+        super::dispatch(&core, cycles::fail_those_in_a_cycle(&core, waiting).await);
     });
 }
 
-/// One row for each job.
+/// The outcome for each job, and the time that the call took.
 pub(super) async fn call_loader<K: Key, V: Value>(
     core: &Core<K, V>,
     jobs: &[Job<K, V>],
     permit: Arc<Permit>,
-) -> Result<Vec<Row<V>>> {
-    let Some(first) = jobs.first() else { return Ok(Vec::new()) };
+) -> Result<(Vec<Loaded<V>>, Duration)> {
+    let Some(first) = jobs.first() else { return Ok(Default::default()) };
     let mut own = None;
     for job in jobs {
         let mut wish = job.flight.plan.wish.lock();
-        wish.permit = Arc::downgrade(&permit);
+        wish.has_called_loader = true;
         own = wish.load.take();
     }
     if own.is_none() && core.loader.is_none() {
@@ -79,7 +83,7 @@ pub(super) async fn call_loader<K: Key, V: Value>(
     }
     let call = async {
         match (own, &core.loader) {
-            (Some(load), _) => Ok(vec![load.await?.map(Arc::new)]),
+            (Some(load), _) => Ok(vec![load.await?.into()]),
             (None, Some(loader)) => {
                 loader.call(jobs.iter().map(|job| job.flight.key.clone()).collect()).await
             }
@@ -90,68 +94,26 @@ pub(super) async fn call_loader<K: Key, V: Value>(
         tracing::debug_span!(parent: &first.span, "load", cache = core.names.name(), keys = jobs.len());
     let began = Instant::now();
     core.counters.count(Event::Load);
-    let values =
-        tokio::time::timeout(core.load_timeout, permit.scope(guarded(call))).instrument(span.clone()).await;
-    crate::metrics::record_load(core.names.name(), began.elapsed());
-    let values = values.unwrap_or(Err(Error::Timeout)).inspect_err(|error| {
-        core.counters.count(Event::LoadFailure);
-        // The loader's error may quote a key, so it goes to the callers alone.
-        tracing::debug!(parent: &span, timed_out = matches!(error, Error::Timeout), "the load failed");
-    })?;
+    let call = permit.scope(Call::of(jobs).scope(guarded(call)));
+    let loaded = tokio::time::timeout(core.load_timeout, call).instrument(span).await;
     let took = began.elapsed();
-    let row = |(job, value): (&Job<K, V>, Option<Arc<V>>)| {
-        let jitter = core.lifetimes.jitter.max(if job.purpose == Purpose::Warm { WARM_JITTER } else { 0.0 });
-        Row { life: core.lifetimes.begin(value.as_deref(), took, jitter), value }
-    };
-    Ok(jobs.iter().zip(values).map(row).collect())
-}
-
-pub(super) fn store<K: Key, V: Value>(
-    core: &Core<K, V>,
-    rows: impl IntoIterator<Item = (Job<K, V>, Row<V>)>,
-) {
-    let fillings: Vec<_> = rows.into_iter().filter_map(|(job, row)| Filling::prepare(job, row)).collect();
-    if let Some(fleet) = &core.fleet {
-        fleet.fills.submit(fillings);
+    crate::metrics::record_load(core.names.name(), took);
+    let loaded = loaded.unwrap_or(Err(Error::Timeout));
+    match &loaded {
+        Err(error) => core.note_failed_load(error),
+        Ok(loaded) if loaded.iter().any(|key| matches!(key, Loaded::Misspelt)) => {
+            core.note_failed_load(&loader::misspelt());
+        }
+        // A reviser knows better whether its load worked.
+        Ok(_) if first.revising.is_some() => {}
+        Ok(_) => core.failures.note_success(),
     }
+    Ok((loaded?, took))
 }
 
-/// A loaded row on its way to Redis.
-pub(crate) struct Filling<K, V> {
-    pub job: Job<K, V>,
-    pub row: Row<V>,
-    pub fill: Fill,
-    /// A slow fill can outlast a short lifetime, and callers who come after that must not get this row.
-    pub expiry: Option<AbortOnDropHandle<()>>,
-}
-
-impl<K: Key, V: Value> Filling<K, V> {
-    /// With its lane. A job that had no lease never writes to L2, so it lands here.
-    fn prepare(mut job: Job<K, V>, row: Row<V>) -> Option<(usize, Self)> {
-        let core = job.core.clone();
-        let fleet = core.fleet.as_ref().and_then(|fleet| Some((fleet, fleet.log.view()?)));
-        let (Some(lease), Some((fleet, view))) = (job.lease.take(), fleet) else {
-            job.land(row, Source::Loader);
-            return None;
-        };
-        let keep = row.life.ends - Instant::now();
-        let entry =
-            if keep.is_zero() { Some(Vec::new()) } else { fleet.l2.encode(&row, lease.stamp, view.clock) };
-        let entry = entry.unwrap_or_else(|| {
-            core.counters.count(Event::Unstorable);
-            tracing::debug!(cache = core.names.name(), "a value is too large for Redis, or can't be encoded");
-            Vec::new()
-        });
-        // A reviser judges a row's age for itself.
-        let last = if job.revising.is_some() { row.life.ends } else { row.life.expires };
-        let expiry = (last < Instant::now() + SLOWEST_FILL).then(|| job.detach_at(last));
-        let (lane, job) = job.in_lane(fleet);
-        Some((lane, Self { job, row, fill: Fill { lease, entry, keep }, expiry }))
-    }
-}
-
-impl<K: Key, V: Value> batcher::Item for Filling<K, V> {
-    fn weight(&self) -> usize {
-        L2::weight_of(self.fill.entry.len())
-    }
+/// Gives the loaded value its life.
+pub(super) fn new_row<K, V>(job: &Job<K, V>, value: Option<Arc<V>>, load_time: Duration) -> Row<V> {
+    let lifetimes = &job.core.lifetimes;
+    let jitter = lifetimes.jitter.max(if job.purpose == Purpose::Warm { WARM_JITTER } else { 0.0 });
+    Row { life: lifetimes.begin(value.as_deref(), load_time, jitter), value }
 }

@@ -13,13 +13,18 @@ use std::{
 
 pub(crate) use keeper::Keeper;
 use tokio::task::JoinSet;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 use tracing::Instrument;
 
 use crate::{Key, Value, budget::Membership, log::Follower, metrics::Publisher, path::Core};
 
 /// Ends the upkeep when it is dropped.
 pub(crate) struct Upkeep {
+    /// Writes to the database that will invalidate when they end. `close` waits for them.
+    pub writes: TaskTracker,
     stop: CancellationToken,
     stopped: CancellationToken,
     _stopping: DropGuard,
@@ -44,7 +49,7 @@ impl Upkeep {
             drop(running);
         };
         tokio::spawn(task.instrument(span));
-        Self { _stopping: stop.clone().drop_guard(), stop, stopped }
+        Self { writes: TaskTracker::new(), _stopping: stop.clone().drop_guard(), stop, stopped }
     }
 
     pub fn stop(&self) {

@@ -4,9 +4,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agreement;
 mod batches;
 mod budget;
 mod closing;
+mod commits;
+mod deadlines;
+mod errors;
 mod flights;
 mod gate;
 mod gate_life;

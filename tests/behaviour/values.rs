@@ -21,7 +21,7 @@ with_redis!(
 without_redis!(the_local_layer_can_be_bounded_by_size);
 
 /// A process in which every row has this value.
-async fn constant<V: Value + Clone>(world: &World, value: V) -> Cache<u64, V> {
+pub async fn constant<V: Value + Clone>(world: &World, value: V) -> Cache<u64, V> {
     let loader = move |_| std::future::ready(io::Result::Ok(Some(value.clone())));
     world.builder("rows").await.loader(loader).build().await.unwrap()
 }

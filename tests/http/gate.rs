@@ -5,6 +5,7 @@ use cofferdam::GateState;
 use crate::common::*;
 
 everywhere!(an_absent_id_is_a_404_until_its_row_is_announced);
+without_redis!(a_hot_page_and_a_cold_one_agree_with_the_gate);
 
 fn id(request: &Parts) -> Option<u64> {
     request.uri.path().strip_prefix("/rows/")?.parse().ok()
@@ -31,4 +32,18 @@ async fn an_absent_id_is_a_404_until_its_row_is_announced(world: World) {
     world.db.fill([2]);
     rows.invalidate(&2).await.unwrap();
     assert_eq!(text(&site, "/rows/2").await, "3");
+}
+
+async fn a_hot_page_and_a_cold_one_agree_with_the_gate(world: World) {
+    world.db.fill([1]);
+    let rows = world.cache_with(|settings| world.gated(settings).rebuild_every(SECOND)).await;
+    let site = world.site(|settings| settings.gate(&rows, id), numbered).await;
+    for _ in 0..10 {
+        assert_eq!(text(&site, "/rows/1").await, "1");
+    }
+    world.db.delete(1);
+    until("the gate is rebuilt", async || rows.stats().gate_scans > 2).await;
+    for target in ["/rows/1", "/rows/1?cold"].repeat(5) {
+        assert_eq!(site.get(target, &[]).await.status, 404);
+    }
 }

@@ -13,6 +13,8 @@ both_ways!(
     an_invalidated_page_is_never_a_stale_fallback,
     a_write_invalidates_its_path_unless_it_is_refused,
     a_write_that_is_cut_short_invalidates_too,
+    a_write_whose_client_left_invalidates_again_when_it_ends,
+    a_pattern_is_refused,
 );
 one_server!(
     it_wins_over_the_extension_of_a_paths_life,
@@ -101,6 +103,32 @@ async fn a_write_that_is_cut_short_invalidates_too(world: World) {
         () = hold.reached() => {}
     }
     assert_eq!(text(&site, "/").await, "3");
+}
+
+async fn a_write_whose_client_left_invalidates_again_when_it_ends(world: World) {
+    let site = world.site(defaults, numbered).await;
+    let mut commit = world.db.hold();
+    tokio::select! {
+        _ = site.send("PUT", "/", &[]) => panic!("it is held"),
+        () = commit.reached() => {}
+    }
+    assert_eq!(text(&site, "/").await, "2");
+    commit.release();
+    until("the page from before the commit is gone", async || text(&site, "/").await == "3").await;
+}
+
+async fn a_pattern_is_refused(world: World) {
+    let site = world.site(defaults, numbered).await;
+    for pattern in ["/x/{id}", "/x/{*rest}", "/x/:id", "/x/*", "/x*"] {
+        let error = site.layer.invalidate(pattern).await.unwrap_err();
+        assert!(error.to_string().contains("looks like a pattern"), "{pattern}: {error}");
+    }
+    // A path that does look like one can be named, and is invalidated either way.
+    for (call, (spelling, is_accepted)) in (1..).zip([("/x/%2A#part", true), ("/x/*", false)]) {
+        assert_eq!(text(&site, "/x/*").await, call.to_string());
+        assert_eq!(site.layer.invalidate(spelling).await.is_ok(), is_accepted);
+    }
+    assert_eq!(text(&site, "/x/*").await, "3");
 }
 
 /// Storing a page makes its path's record outlast it. That write must not bring a deleted record back.

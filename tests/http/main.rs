@@ -20,6 +20,8 @@ mod bodies;
 mod bounds;
 mod budget;
 mod common;
+mod extensions;
+mod formats;
 mod gate;
 mod invalidation;
 mod keys;

@@ -92,7 +92,7 @@ async fn a_handler_returns_rows_and_errors_that_tell_nothing_of_the_cause(world:
 
     world.db.go_down();
     let response = site.open(request("GET", "/2", &[])).await;
-    assert!(response.extensions().get::<Error>().unwrap().to_string().contains("database"));
+    assert!(format!("{:#}", response.extensions().get::<Error>().unwrap()).contains("the database is down"));
     let reply = Reply::of(response).await;
     assert!(reply.status == 500 && !format!("{reply:?}").contains("database"), "{reply:?}");
 

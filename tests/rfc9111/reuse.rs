@@ -73,11 +73,11 @@ async fn collapsed_requests_share_only_what_could_be_reused() {
         ("200 | no-cache | etag: \"a\"", 2),
         ("200 | max-age=0", 2),
         ("200 | private", 2),
-        ("200 | max-age=60 | vary: accept", 2),
+        ("200 | max-age=60 | vary: referer", 2),
     ] {
         let stage = Stage::new(answer).await;
         stage.world.db.set_latency(10 * crate::support::MILLISECOND);
-        tokio::join!(stage.send("GET /page | accept: a/a"), stage.send("GET /page | accept: b/b"));
+        tokio::join!(stage.send("GET /page | referer: /a"), stage.send("GET /page | referer: /b"));
         assert_eq!(stage.calls(), calls, "{answer}");
     }
 }

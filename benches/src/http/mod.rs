@@ -1,6 +1,7 @@
 //! HTTP hits, in process and over a socket.
 
 mod apps;
+pub mod browsers;
 
 use std::{hint::black_box, sync::atomic::Ordering::Relaxed, time::Instant};
 

@@ -138,7 +138,7 @@ impl Tally {
                     counts.longest_wrong_ms = counts.longest_wrong_ms.max(since.as_secs_f64() * 1e3);
                 }
                 Ok(Answer::Right) | Err(Error::Overloaded { .. } | Error::Timeout) => {}
-                Err(error) => _ = counts.first_failure.get_or_insert_with(|| error.to_string()),
+                Err(error) => _ = counts.first_failure.get_or_insert_with(|| format!("{error:#}")),
             }
         });
     }
