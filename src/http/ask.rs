@@ -13,10 +13,10 @@ use super::{
     extensions::Survey,
     harmless::{CREDENTIALS, Harmless, is_request_id},
     paths::Generation,
-    preference::Preference,
 };
 
-/// Keyed by a secret, so that nobody can make two requests share one, or guess a credential from one.
+/// Keyed by a secret wherever it may cover a credential, so that nobody can make two requests share one,
+/// or guess the credential from it.
 pub(super) type Digest = u128;
 
 /// A `GET` or a `HEAD`, apart from its body.
@@ -163,15 +163,6 @@ impl<'a> Ask<'a> {
         hasher.finish128().as_u128()
     }
 
-    /// Of what the header means, however it is spelt, or of its absence.
-    #[inline]
-    pub fn preference(self, preference: Preference, generation: &Generation) -> Digest {
-        let mut hasher = generation.hasher();
-        hasher.write_u8(19 + preference as u8);
-        preference.with_normal(self.headers, |normal| write_part(&mut hasher, 21, normal));
-        hasher.finish128().as_u128()
-    }
-
     /// The digest of each header that may split a page which is not `public`, apart from those in its `Vary`.
     pub fn splitting(
         self,
@@ -179,8 +170,7 @@ impl<'a> Ask<'a> {
         generation: &Generation,
     ) -> impl Iterator<Item = (&'a HeaderName, Digest)> {
         let telling = self.headers.keys().filter(|name| !harmless.contains(name));
-        let preferences =
-            harmless.preferences().map(move |each| (each.header(), self.preference(each, generation)));
+        let preferences = harmless.preferences().map(move |each| (each.header(), each.digest(self.headers)));
         preferences.chain(telling.map(move |name| (name, self.print(name, generation))))
     }
 

@@ -12,8 +12,6 @@ use std::{
 use http::Extensions;
 use parking_lot::Mutex;
 
-/// These crates' own extensions hold the route, limits and request ids, unless they wrap a user's type.
-const KNOWN_CRATES: [&str; 5] = ["axum::", "axum_core::", "tower_http::", "hyper::", "cofferdam::http::"];
 /// Any other `ConnectInfo` may hold a client's certificate.
 const PEER_ADDRESS: &str = "axum::extract::connect_info::ConnectInfo<core::net::socket_addr::SocketAddr>";
 
@@ -71,9 +69,19 @@ impl KnownExtensions {
 
     #[inline]
     fn contains(&self, name: &str) -> bool {
-        let is_known_crate = || KNOWN_CRATES.iter().any(|known| name.starts_with(known));
-        (!name.ends_with('>') && is_known_crate()) || name == PEER_ADDRESS || self.declared.contains(&name)
+        is_built_in(name) || name == PEER_ADDRESS || self.declared.contains(&name)
     }
+}
+
+/// These crates' own extensions hold the route, limits and request ids, unless they wrap a user's type.
+#[inline]
+fn is_built_in(name: &str) -> bool {
+    let is_of_a_known_crate = name.starts_with("axum::")
+        || name.starts_with("axum_core::")
+        || name.starts_with("tower_http::")
+        || name.starts_with("hyper::")
+        || name.starts_with("cofferdam::http::");
+    is_of_a_known_crate && !name.ends_with('>')
 }
 
 fn for_each_name(extensions: &Extensions, visit: impl FnMut(&str)) {

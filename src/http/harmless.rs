@@ -69,7 +69,10 @@ impl Harmless {
 
     #[inline]
     pub fn contains(&self, name: &HeaderName) -> bool {
-        self.all.contains(name)
+        // The commonest are spared the hashing.
+        use header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, HOST, REFERER, USER_AGENT};
+        matches!(*name, HOST | USER_AGENT | ACCEPT | ACCEPT_ENCODING | ACCEPT_LANGUAGE | REFERER)
+            || self.all.contains(name)
     }
 
     pub fn is_declared(&self, name: &HeaderName) -> bool {

@@ -1,7 +1,7 @@
 //! Each path has a random generation, under which its pages are stored. Invalidating the path drops
 //! that one row, and with it every page, including those that are still being made.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,9 @@ pub(super) struct PathId(u64);
 impl PathId {
     #[inline]
     pub fn of(path: &str) -> Self {
-        Self(sip::SipHasher13::new().hash(&std::borrow::Cow::from(percent_decode_str(path))))
+        let decoded =
+            if path.contains('%') { percent_decode_str(path).into() } else { Cow::from(path.as_bytes()) };
+        Self(sip::SipHasher13::new().hash(&decoded))
     }
 }
 
@@ -54,7 +56,7 @@ impl Paths {
 
     #[inline]
     pub fn hit(&self, path: PathId) -> Option<Generation> {
-        self.cache.core.l1.peek(&path, |hot| hot.value.as_deref().copied())?
+        self.cache.core.peek(&path, |hot| hot.value.as_deref().copied())?
     }
 
     /// Whether it has heard every invalidation. They come by this cache's log, which may be on another

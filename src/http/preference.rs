@@ -5,7 +5,10 @@ use std::{cell::RefCell, cmp::Reverse, hash::BuildHasher};
 use axum::http::{HeaderMap, HeaderName, header};
 use serde::{Deserialize, Serialize};
 
-use super::directives::{members, split};
+use super::{
+    ask::Digest,
+    directives::{members, split},
+};
 
 /// Browsers send few distinct values, so each thread remembers this many.
 const REMEMBERED: usize = 128;
@@ -30,23 +33,33 @@ impl Preference {
         &HEADERS[self as usize]
     }
 
-    /// Calls `read` with the header's normal spelling, if the request has that header.
+    /// Of what the header means, or of its absence. It has no key, so that it can be remembered.
     #[inline]
-    pub fn with_normal(self, headers: &HeaderMap, read: impl FnOnce(&[u8])) {
-        thread_local!(static RECENT: RefCell<Vec<(Vec<u8>, Vec<u8>)>> = RefCell::new(vec![Default::default(); REMEMBERED]));
+    pub fn digest(self, headers: &HeaderMap) -> Digest {
+        type Recent = [[Option<(Box<[u8]>, Digest)>; 2]; REMEMBERED];
+        thread_local!(static RECENT: RefCell<Box<Recent>> = RefCell::new(Box::new([const { [None, None] }; REMEMBERED])));
         let mut lines = headers.get_all(self.header()).iter().map(|line| line.as_bytes());
         match (lines.next(), lines.next()) {
-            (None, _) => {}
+            (None, _) => 1 << (64 + self as u8),
             (Some(line), None) if line.len() <= LONGEST_REMEMBERED => RECENT.with_borrow_mut(|recent| {
                 let place = foldhash::fast::FixedState::default().hash_one(line) as usize % REMEMBERED;
-                let (spelling, normal) = &mut recent[place];
-                if spelling != line {
-                    (*spelling, *normal) = (line.to_vec(), self.normalise(headers));
+                match &mut recent[place][self as usize] {
+                    Some((spelling, digest)) if **spelling == *line => *digest,
+                    other => other.insert((line.into(), self.work_out(headers))).1,
                 }
-                read(normal);
             }),
-            _ => read(&self.normalise(headers)),
+            _ => self.work_out(headers),
         }
+    }
+
+    /// SHA-1 will do: an attacker needs a header with the digest of someone else's, not any two that collide.
+    fn work_out(self, headers: &HeaderMap) -> Digest {
+        let text = [self.header().as_ref(), &b":"[..], &self.normalise(headers)].concat();
+        sha1_smol::Sha1::from(text)
+            .digest()
+            .bytes()
+            .iter()
+            .fold(0, |digest, byte| digest << 8 | Digest::from(*byte))
     }
 
     /// Members of equal weight keep their order, since many handlers take the first.
@@ -81,4 +94,19 @@ fn weight_in(parameter: &[u8]) -> Option<u16> {
     let mut digits = [whole].into_iter().chain(decimals).chain(b"000").take(4);
     let weight = digits.try_fold(0, |sum, digit| Some(sum * 10 + char::from(*digit).to_digit(10)? as u16));
     weight.filter(|weight| *weight <= FULL_WEIGHT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_is_pinned() {
+        let headers = HeaderMap::from_iter([(header::ACCEPT, "C/D; q=0.5, a/b; V=X".parse().unwrap())]);
+        assert_eq!(Preference::Accept.normalise(&headers), b"a/b\rv=X\nc/d;q=.500");
+        assert_eq!(
+            Preference::ALL.map(|preference| preference.digest(&headers)),
+            [0x53078f5d845b4dbc78b7ddc2dfc4d5d9, 1 << 65]
+        );
+    }
 }

@@ -92,7 +92,7 @@ impl Probe {
             Audience::Identical => ask.person(|name| !harmless.is_declared(name), generation),
         };
         let names = terms.vary.iter().filter_map(|name| HeaderName::try_from(name).ok());
-        let preferences = terms.preferences.iter().map(|preference| ask.preference(*preference, generation));
+        let preferences = terms.preferences.iter().map(|preference| preference.digest(ask.headers));
         names.map(|name| ask.print(&name, generation)).chain(preferences).fold(person, Digest::wrapping_add)
     }
 }

@@ -129,7 +129,7 @@ impl Shared {
         }
         let mut probe = Probe::first(ask, self.paths.hit(PathId::of(ask.path()))?);
         loop {
-            let found = core.l1.peek(&probe.slot(rules)?, |hot| {
+            let found = core.peek(&probe.slot(rules)?, |hot| {
                 let stored = hot.value.as_deref()?;
                 if let Some(next) = probe.past(stored, ask, rules) {
                     probe = next;

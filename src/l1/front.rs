@@ -69,7 +69,7 @@ impl<K, V> Front<K, V> {
             if let Some(hot) = &*slot.load()
                 && is_it(hot)
             {
-                return if is_sampled() { None } else { read(hot) };
+                return read(hot);
             }
         }
         None
@@ -115,9 +115,10 @@ impl<K, V> Drop for Seat<K, V> {
     }
 }
 
-/// Pseudo-random rather than every 64th, which a cyclic workload would turn into always the same key.
+/// Whether this hit is one of those that go on to moka. It is pseudo-random rather than every
+/// 64th, which a cyclic workload would turn into always the same key.
 #[inline]
-fn is_sampled() -> bool {
+pub(crate) fn is_sampled() -> bool {
     thread_local!(static STATE: Cell<u32> = const { Cell::new(1) });
     let state = STATE.get().wrapping_mul(747_796_405).wrapping_add(2_891_336_453);
     STATE.set(state);

@@ -19,7 +19,7 @@ use std::{
 };
 
 pub(crate) use entry::Entry;
-pub(crate) use front::Hot;
+pub(crate) use front::{Hot, is_sampled};
 use tokio::time::Instant;
 
 use self::{

@@ -17,9 +17,8 @@ fn store_hot(l1: &L1<u64, u64>, key: u64, row: &Row<u64>) {
     l1.get(l1.hash(&key), &key);
 }
 
-/// Some hits are sampled, and go on to moka.
 fn in_front(l1: &L1<u64, u64>, key: u64) -> Option<u64> {
-    (0..10).find_map(|_| l1.peek(&key, |hot| hot.value.as_deref().copied())).flatten()
+    l1.peek(&key, |hot| hot.value.as_deref().copied()).flatten()
 }
 
 #[test]

@@ -22,7 +22,7 @@ use crate::{
     error::{Error, Result},
     gate::Verdict,
     key,
-    l1::Hot,
+    l1::{self, Hot},
     loader::Load,
     row::{Life, Row},
     stats::Event,
@@ -48,7 +48,30 @@ impl<K: Key, V: Value> Core<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.l1.peek(key, read).inspect(|_| self.counters.count(Event::L1Hit))
+        self.peek(key, read).inspect(|_| self.counters.count(Event::L1Hit))
+    }
+
+    /// As `hit`, for a row that is not itself an answer.
+    #[inline]
+    pub fn peek<Q, T>(&self, key: &Q, read: impl FnOnce(&Hot<K, V>) -> T) -> Option<T>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.l1.peek(key, |hot| (!l1::is_sampled() || self.note_sample(key)).then(|| read(hot)))?
+    }
+
+    /// Tells moka of a hit in the front. While cut off it declines, so that the hit takes the whole
+    /// path, which may read the row again.
+    #[cold]
+    fn note_sample<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let hash = self.l1.hash(key);
+        self.is_current(Instant::now())
+            && self.lock(hash).is_ok_and(|_flights| self.l1.get(hash, key).is_some())
     }
 
     pub fn begin<Q>(

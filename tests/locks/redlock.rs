@@ -100,12 +100,11 @@ async fn the_same_server_twice_is_an_error(mut site: Site) {
 }
 
 async fn a_server_that_evicts_does_not_count(mut site: Site) {
-    let mut configure = |name, value| {
-        site.five().iter().for_each(|server| server.command(&["CONFIG", "SET", name, value]));
-    };
-    configure("maxmemory-policy", "volatile-lru");
-    configure("maxmemory", "1gb");
-    let locks = site.locks().await;
+    for setting in [["maxmemory-policy", "volatile-lru"], ["maxmemory", "1gb"]] {
+        site.five().iter().for_each(|server| server.command(&["CONFIG", "SET", setting[0], setting[1]]));
+    }
+    let servers = site.five().iter().map(|server| Redis::connect_lazy(server.url()).unwrap());
+    let locks = Locks::redlock(servers.collect()).unwrap().lease(LEASE).unwrap();
     let error = locks.try_lock(&site.name).await.unwrap_err();
     assert!(error.to_string().contains("noeviction"), "{error}");
 

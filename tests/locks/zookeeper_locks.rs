@@ -95,12 +95,18 @@ async fn a_holder_whose_server_is_cut_off_from_the_leader_is_told_in_time() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_holder_on_a_leader_that_was_deposed_is_told_in_time() {
     let (ensemble, relays) = Ensemble::with_relayed(&SERVERS).await;
-    let a = connect(&ensemble.address(ensemble.leader()).to_string()).await;
+    let leader = ensemble.leader();
+    let a = connect(&ensemble.address(leader).to_string()).await.lease(2 * LEASE).unwrap();
     let b = connect(&ensemble.address(1).to_string()).await;
-    let site = Site::on(Backend::ZooKeeper(ensemble.into()));
-    let first = site.lock(&a).await;
-    until("the followers have it", async || site.is_refused(&b).await).await;
+    let first = a.lock("job", PATIENCE).await.unwrap();
+
+    // It is stopped during the election, or the followers would choose it again.
+    ensemble.signal("STOP", leader);
     relays.iter().for_each(|relay| relay.reset_clients());
-    let _second = site.lock(&b).await;
+    let is_replaced = async || SERVERS.iter().any(|server| *server != leader && ensemble.is_leader(*server));
+    until("the followers have a new leader", is_replaced).await;
+    ensemble.signal("CONT", leader);
+
+    let _second = b.lock("job", PATIENCE).await.unwrap();
     assert!(is_lost(&first));
 }

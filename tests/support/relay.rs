@@ -50,6 +50,7 @@ struct State {
     era: u32,
     /// Rises each time that the open connections are to be closed on their clients' side.
     resets: u32,
+    waits_for_server: bool,
 }
 
 pub struct Relay {
@@ -124,6 +125,11 @@ impl Relay {
         self.state.send_modify(|state| state.era += 1);
     }
 
+    /// Keeps each new connection until the server listens. A client that is accepted can't tell that it must retry.
+    pub fn wait_for_server(&self) {
+        self.state.send_modify(|state| state.waits_for_server = true);
+    }
+
     /// Closes the connections that are open now, but only for their clients. The server hears nothing more.
     pub fn reset_clients(&self) {
         self.state.send_modify(|state| state.resets += 1);
@@ -172,7 +178,12 @@ async fn connect(
     alias: Option<Alias>,
     state: watch::Sender<State>,
 ) -> io::Result<()> {
-    let mut server = TcpStream::connect(server).await?;
+    let mut server = loop {
+        match TcpStream::connect(server).await {
+            Err(_) if state.borrow().waits_for_server => tokio::time::sleep(Duration::from_millis(10)).await,
+            connected => break connected?,
+        }
+    };
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.split();

@@ -34,10 +34,11 @@ pub struct Ensemble {
 
 impl Ensemble {
     pub fn start() -> Self {
-        Self::start_on(Host::reserve(), |_, _| None)
+        Self::start_on(Host::reserve(), "", |_, _| None)
     }
 
     /// Each of the `followers` reaches its leader through one of the relays. Server 1 is never the first leader.
+    /// The servers take 15 s to miss each other.
     pub async fn with_relayed(followers: &[u16]) -> (Self, Vec<Relay>) {
         let (host, mut relays) = (Host::reserve(), Vec::new());
         for server in SERVERS {
@@ -46,11 +47,12 @@ impl Ensemble {
                     .await,
             );
         }
+        relays.iter().for_each(Relay::wait_for_server);
         let detour = |from, to| (followers.contains(&from) && from != to).then_some(FOLLOWERS + 5 + to);
-        (Self::start_on(host, detour), relays)
+        (Self::start_on(host, "syncLimit=75\n", detour), relays)
     }
 
-    fn start_on(host: Host, detour: impl Fn(u16, u16) -> Option<u16>) -> Self {
+    fn start_on(host: Host, settings: &str, detour: impl Fn(u16, u16) -> Option<u16>) -> Self {
         let address = host.address;
         let start = |id: u16| {
             let directory = tempfile::tempdir().unwrap().keep();
@@ -63,7 +65,8 @@ impl Ensemble {
                 directory.display(),
                 CLIENTS + id
             );
-            std::fs::write(directory.join("zoo.cfg"), [SETTINGS, &own, &peers.concat()].concat()).unwrap();
+            std::fs::write(directory.join("zoo.cfg"), [SETTINGS, settings, &own, &peers.concat()].concat())
+                .unwrap();
             std::fs::write(directory.join("myid"), id.to_string()).unwrap();
             let mut shell = Command::new("sh");
             shell.args(["-c", SUPERVISOR, "sh"]).arg(directory).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -90,7 +93,11 @@ impl Ensemble {
     }
 
     pub fn leader(&self) -> u16 {
-        SERVERS.into_iter().find(|server| self.status(*server).contains("Mode: leader")).expect("a leader")
+        SERVERS.into_iter().find(|server| self.is_leader(*server)).expect("a leader")
+    }
+
+    pub fn is_leader(&self, server: u16) -> bool {
+        self.status(server).contains("Mode: leader")
     }
 
     /// Sends `KILL`, `STOP` or `CONT`.
