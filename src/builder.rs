@@ -163,7 +163,7 @@ impl<K: Key, V: Value> Builder<K, V> {
     }
 
     /// How long past its lifetime a value stands in while it is reloaded, or while loads fail or
-    /// are refused. An invalidated value never does, nor one whose reload has succeeded. With
+    /// are refused. An invalidated value never does, nor one that this process has reloaded. With
     /// `Duration::MAX` it never expires, and is only refreshed. Default: zero.
     pub fn stale_for(mut self, time: Duration) -> Self {
         self.stale_for = time.min(FOREVER);

@@ -12,6 +12,10 @@ local function inspect(key)
   end
 end
 
+local function has_expired(header, now)
+  return #header == 37 and struct.unpack('>I8', header, 30) <= now
+end
+
 local function refused(reply)
   return type(reply) == 'table' and reply.err ~= nil
 end

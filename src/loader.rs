@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
 use crate::{BoxError, Error, Key, Value, cause, key};
 
@@ -24,8 +25,8 @@ pub(crate) enum Loaded<V> {
     Row(Option<Arc<V>>),
     /// It was left out, and its row may be the one that came under a key that nobody asked for.
     Misspelt,
-    /// It was left out, and its row may be that of a key in the same call that differs only in case
-    /// or spaces. A call for it alone would tell.
+    /// It was left out, and its row may be that of a key in the same call that differs only in case,
+    /// spaces or accents. A call for it alone would tell.
     Ambiguous,
 }
 
@@ -70,10 +71,11 @@ fn match_up<K: Key, V>(
     keys.iter().map(outcome).collect()
 }
 
-/// The key's JSON in lower case, with no spaces. `None` if it holds no text.
+/// The key's JSON in lower case, with no spaces or accents. `None` if it holds no text.
 fn fold<K: Key>(key: &K) -> Option<String> {
     let json = key::json(key).ok().filter(|json| json.contains(&b'"'))?;
-    Some(String::from_utf8_lossy(&json).to_lowercase().replace(' ', ""))
+    let text = String::from_utf8_lossy(&json).to_lowercase();
+    Some(text.nfkd().filter(|letter| *letter != ' ' && !is_combining_mark(*letter)).collect())
 }
 
 pub(crate) fn misspelt() -> Error {

@@ -131,8 +131,9 @@ impl Builder {
         version(version: u32);
         /// Makes each shared handler call also hold a lock on its page.
         locks(locks: &Locks);
-        /// Calls `report` each time the handler fails a `GET` or a `HEAD`: with a 500, 502, 503 or 504, an
-        /// error or a panic. If the response was made from an [`Error`], it is given that one.
+        /// Calls `report` each time the handler fails a `GET` or a `HEAD`: with a 500, 502, 503 or 504, or an
+        /// error; and each time a shared call panics or outlasts `load_timeout`. If the response was made
+        /// from an [`Error`], it is given that one.
         on_load_error(report: impl Fn(&Error) + Send + Sync + 'static);
     }
 

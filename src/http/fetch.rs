@@ -57,6 +57,9 @@ impl<E: Send + 'static> Visit<E> {
         if takes_conditions {
             head::ask_for_page(&mut headers, validating.map(|page| &page.headers));
         }
+        if stop.is_some() {
+            self.layer.rules.harmless.preferences().for_each(|preference| preference.respell(&mut headers));
+        }
         let answer = handler(headers).await;
         Permit::vacate();
         self.note_outcome(answer.as_ref().ok(), role);
@@ -129,7 +132,7 @@ impl<E: Send + 'static> Visit<E> {
     }
 
     /// Whether a page on these terms can be kept apart from the requests that must not get it.
-    fn may_share(&self, status: StatusCode, terms: &Terms) -> bool {
+    fn may_share(&self, probe: &Probe, status: StatusCode, terms: &Terms) -> bool {
         let (ask, rules) = (self.ask.get(), &self.layer.rules);
         match Audience::of(status, terms) {
             Audience::Everyone => true,
@@ -139,7 +142,8 @@ impl<E: Send + 'static> Visit<E> {
                 false
             }
             Audience::Alike => true,
-            Audience::Identical => !ask.is_unique(&rules.harmless),
+            // An address keeps one such page, or they could take all the slots that lead to its real one.
+            Audience::Identical => probe.is_first() && !ask.is_unique(&rules.harmless),
         }
     }
 
@@ -149,7 +153,7 @@ impl<E: Send + 'static> Visit<E> {
         let length = response.headers().typed_get().map(|ContentLength(length)| length);
         let length = length.or(response.body().size_hint().exact());
         let terms = rules.policy.terms(status, response.headers(), &rules.harmless, delay);
-        let terms = terms.filter(|terms| self.may_share(status, terms));
+        let terms = terms.filter(|terms| self.may_share(probe, status, terms));
         let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= rules.max_body_bytes as u64))
         else {
             return if policy::is_passing(status) {

@@ -74,8 +74,8 @@ pub(super) enum Audience {
     Everyone,
     /// Requests that are alike in all but their harmless headers.
     Alike,
-    /// Requests that differ only in headers that the user has declared harmless. An error may have been
-    /// caused by any other, such as the user agent.
+    /// Requests that differ only in headers that the user has declared harmless. An error or a
+    /// temporary redirection may have been caused by any other, such as the user agent.
     Identical,
 }
 
@@ -84,7 +84,7 @@ impl Audience {
     pub fn of(status: StatusCode, terms: &Terms) -> Self {
         match terms.personal {
             false => Self::Everyone,
-            true if is_error(status) => Self::Identical,
+            true if is_error(status) || matches!(status.as_u16(), 302 | 303 | 307) => Self::Identical,
             true => Self::Alike,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, cmp::Reverse, hash::BuildHasher};
 
-use axum::http::{HeaderMap, HeaderName, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -52,38 +52,74 @@ impl Preference {
         }
     }
 
-    /// SHA-1 will do: an attacker needs a header with the digest of someone else's, not any two that collide.
+    /// SHA-1 will do: an attacker would have to match the digests of someone else's headers.
     fn work_out(self, headers: &HeaderMap) -> Digest {
-        let text = [self.header().as_ref(), &b":"[..], &self.normalise(headers)].concat();
-        sha1_smol::Sha1::from(text)
-            .digest()
-            .bytes()
-            .iter()
-            .fold(0, |digest, byte| digest << 8 | Digest::from(*byte))
+        let text = [self.header().as_ref(), &b":"[..], &spell(&by_weight(self.members(headers)))].concat();
+        let digest = sha1_smol::Sha1::from(text).digest().bytes();
+        digest.iter().fold(0, |digest, byte| digest << 8 | Digest::from(*byte))
     }
 
-    /// Members of equal weight keep their order, since many handlers take the first.
-    fn normalise(self, headers: &HeaderMap) -> Vec<u8> {
-        let mut members: Vec<_> = members(headers, self.header().clone()).map(normalise_member).collect();
-        members.sort_by_key(|(weight, _)| Reverse(*weight));
-        let spell = |(weight, member): (u16, Vec<u8>)| match weight {
-            FULL_WEIGHT => member,
-            _ => [member, format!(";q=.{weight:03}").into()].concat(),
+    /// Puts an odd spelling into the normal one. A handler that compares text, or takes the first member,
+    /// could otherwise be made to store a wrong page for all who mean the same.
+    pub fn respell(self, headers: &mut HeaderMap) {
+        let Some(line) = headers.get(self.header()) else { return };
+        let members = self.members(headers);
+        let is_in_order = match self {
+            // Browsers put only their favourite first.
+            Self::Accept => members.iter().all(|(weight, _)| *weight <= members[0].0),
+            Self::AcceptLanguage => members.is_sorted_by_key(|(weight, _)| Reverse(*weight)),
         };
-        // No header holds a newline, so one member can't pass for two.
-        members.into_iter().map(spell).collect::<Vec<_>>().join(&b'\n')
+        let without_spaces = line.as_bytes().iter().filter(|byte| **byte != b' ');
+        if !(is_in_order && without_spaces.eq(&spell(&members)))
+            && let Ok(normal) = HeaderValue::from_bytes(&spell(&by_weight(members)))
+        {
+            headers.insert(self.header(), normal);
+        }
+    }
+
+    fn members(self, headers: &HeaderMap) -> Vec<Member> {
+        members(headers, self.header().clone()).map(|member| self.normalise(member)).collect()
+    }
+
+    /// Takes out the spaces and the weight. Only a parameter's value keeps its case.
+    fn normalise(self, member: &[u8]) -> Member {
+        let mut parts: Vec<_> = split(member, b';').map(<[u8]>::trim_ascii).collect();
+        let weight = parts[1..].last().and_then(|last| weight_in(last)).inspect(|_| _ = parts.pop());
+        let lower_name = |part: &[u8]| {
+            let (name, value) =
+                part.split_at(part.iter().position(|byte| *byte == b'=').unwrap_or(part.len()));
+            [&name.to_ascii_lowercase(), value].concat()
+        };
+        let mut parts: Vec<_> = parts.into_iter().map(lower_name).collect();
+        if self == Self::AcceptLanguage {
+            // A region is written as in `en-GB`, and a script as in `zh-Hant`.
+            for subtag in parts[0].split_mut(|byte| *byte == b'-').skip(1) {
+                match subtag.len() {
+                    2 => subtag.make_ascii_uppercase(),
+                    4 => subtag[0].make_ascii_uppercase(),
+                    _ => {}
+                }
+            }
+        }
+        (weight.unwrap_or(FULL_WEIGHT), parts.join(&b';'))
     }
 }
 
-/// The member's weight, and the rest of it without spaces. Only a parameter's value keeps its case.
-fn normalise_member(member: &[u8]) -> (u16, Vec<u8>) {
-    let mut parts: Vec<_> = split(member, b';').map(<[u8]>::trim_ascii).collect();
-    let weight = parts[1..].last().and_then(|last| weight_in(last)).inspect(|_| _ = parts.pop());
-    let normal = |part: &[u8]| {
-        let (name, value) = part.split_at(part.iter().position(|byte| *byte == b'=').unwrap_or(part.len()));
-        [&name.to_ascii_lowercase(), value].concat()
+/// A weight, and the text that it belongs to.
+type Member = (u16, Vec<u8>);
+
+/// Members of equal weight keep their order, since many handlers take the first.
+fn by_weight(mut members: Vec<Member>) -> Vec<Member> {
+    members.sort_by_key(|(weight, _)| Reverse(*weight));
+    members
+}
+
+fn spell(members: &[Member]) -> Vec<u8> {
+    let spell_one = |(weight, text): &Member| match *weight {
+        FULL_WEIGHT => text.clone(),
+        weight => [text, format!(";q={}", f64::from(weight) / f64::from(FULL_WEIGHT)).as_bytes()].concat(),
     };
-    (weight.unwrap_or(FULL_WEIGHT), parts.into_iter().map(normal).collect::<Vec<_>>().join(&b'\r'))
+    members.iter().map(spell_one).collect::<Vec<_>>().join(&b',')
 }
 
 /// `None` unless the parameter is a valid weight, such as `q=0.25`.
@@ -103,10 +139,9 @@ mod tests {
     #[test]
     fn the_digest_is_pinned() {
         let headers = HeaderMap::from_iter([(header::ACCEPT, "C/D; q=0.5, a/b; V=X".parse().unwrap())]);
-        assert_eq!(Preference::Accept.normalise(&headers), b"a/b\rv=X\nc/d;q=.500");
         assert_eq!(
             Preference::ALL.map(|preference| preference.digest(&headers)),
-            [0x53078f5d845b4dbc78b7ddc2dfc4d5d9, 1 << 65]
+            [0x3c5bd780176c0d24186b372ca8660b3d, 1 << 65]
         );
     }
 }

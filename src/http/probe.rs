@@ -43,6 +43,10 @@ impl Probe {
         }
     }
 
+    pub fn is_first(&self) -> bool {
+        self.passed == 0
+    }
+
     /// `None` once it has looked far enough.
     #[inline]
     pub fn slot(&self, rules: &Rules) -> Option<Slot> {
@@ -60,6 +64,8 @@ impl Probe {
             Content::Page(page) if page.terms.personal && ask.has_unknown_caller() => (0, self.audience),
             Content::Page(page) => match self.variant_for(page, ask, rules) {
                 (variant, _) if variant == page.variant => return None,
+                // What sets a request apart from an error must not split the pages behind it.
+                (_, Audience::Identical) => (0, self.audience),
                 _ if page.terms.personal && class() => (0, self.audience),
                 other => other,
             },

@@ -138,6 +138,7 @@ impl<E: Send + 'static> Visit<E> {
                     None => return self.pass(Some(Stop { probe, slot, row: None })).await,
                 },
                 Err(Error::NoLoader) => (None, Source::L2),
+                Err(Error::Cycle) => return self.pass(None).await,
                 Err(error) => return Err(error),
             };
             let stop = Stop { probe, slot, row };

@@ -49,7 +49,8 @@ impl Write {
     /// The write has happened, so an invalidation that has to wait for Redis does not fail it.
     async fn settle(mut self, response: &mut Response) {
         let mut paths = std::mem::take(&mut self.paths);
-        if response.status().as_u16() < 400 {
+        // A timeout says nothing of whether the write went through.
+        if matches!(response.status().as_u16(), ..400 | 408 | 504) {
             let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| {
                 let url = self.url.as_ref()?;
                 let named = url.join(response.headers().get(name)?.to_str().ok()?).ok()?;
@@ -78,11 +79,13 @@ impl Drop for Write {
 
 /// A write's handler. If the client leaves, a commit may be on its way, and a page that is loaded before
 /// it ends would be kept. So the handler goes on, for `load_timeout` at most, and its end invalidates again.
-struct Running<T: 'static> {
-    unfinished: Option<(Write, BoxFuture<'static, T>)>,
+struct Running<E: 'static> {
+    unfinished: Option<(Write, Handling<E>)>,
 }
 
-impl<T> Drop for Running<T> {
+type Handling<E> = BoxFuture<'static, std::thread::Result<Result<Response, E>>>;
+
+impl<E> Drop for Running<E> {
     fn drop(&mut self) {
         let (Some((write, handling)), Ok(runtime)) = (self.unfinished.take(), Handle::try_current()) else {
             return;
@@ -91,8 +94,10 @@ impl<T> Drop for Running<T> {
         let layer = write.layer.clone();
         let patience = layer.pages.core.load_timeout;
         let finishing = async move {
-            let _ = tokio::time::timeout(patience, handling.map(drop)).await;
-            drop(write);
+            let response = tokio::time::timeout(patience, handling.map(|answer| answer.ok()?.ok())).await;
+            if let Ok(Some(mut response)) = response {
+                write.settle(&mut response).await;
+            }
         };
         layer.paths.cache.upkeep.writes.spawn_on(finishing, &runtime);
     }

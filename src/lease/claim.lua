@@ -26,6 +26,10 @@ local function claim(key, token, seen)
     return 0
   end
   if refused(redis.pcall('SETRANGE', key, 0, lease)) then
+    -- No load can replace it while Redis is full, so a stale row would be read back again and again.
+    if has_expired(header, now) then
+      redis.call('DEL', key)
+    end
     return -1
   end
   redis.call('PEXPIRE', key, lease_ms, 'GT')

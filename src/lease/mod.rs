@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
+pub(crate) use waits::Probe;
 
 use crate::{
     Redis, batcher,

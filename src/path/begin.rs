@@ -176,6 +176,7 @@ impl<K: Key, V: Value> Core<K, V> {
             seen: Vec::new(),
             lease: None,
             holder: None,
+            probed: None,
             loads_alone: false,
             lock: None,
             revising: None,

@@ -2,7 +2,8 @@
 //!
 //! In a process, each flight lists the loader calls that wait for it, and each call its own flights. A
 //! call may not wait for a flight that, by those links, is waiting for the call. Between processes, a
-//! nested load that has long waited for another's lease notes in Redis which leases it is holding up.
+//! nested load that has long waited for another's lease sends a probe along the waits,
+//! through Redis. If the probe comes back to a lease that it is holding up, there is a cycle.
 
 use std::{
     collections::HashSet,
@@ -10,19 +11,20 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::{Core, Flight, Job};
 use crate::{
     Key, Value,
     entry::Token,
     error::{Error, Result},
+    lease::Probe,
 };
 
-/// Most waits for a lease are over by then, and so cost Redis nothing more.
-const SUSPICIOUS: Duration = Duration::from_millis(100);
+/// How often a wait for a lease is probed. Most are over before the first time, and cost Redis nothing more.
+const PROBE_EVERY: Duration = Duration::from_millis(100);
 
 tokio::task_local!(static CURRENT: Arc<Call>);
 
@@ -97,21 +99,26 @@ fn held_up_by(mut unvisited: Vec<Arc<Call>>) -> Vec<Arc<Call>> {
 /// Ends the jobs that wait for another process's load while that waits for them. Gives back the others.
 pub(super) async fn fail_those_in_a_cycle<K: Key, V: Value>(
     core: &Core<K, V>,
-    jobs: Vec<Job<K, V>>,
+    mut jobs: Vec<Job<K, V>>,
 ) -> Vec<Job<K, V>> {
-    let check = async |job: Job<K, V>| {
-        if is_in_a_cycle(core, &job).await == Some(true) {
-            job.report(Err(Error::Cycle));
-            return None;
-        }
-        Some(job)
-    };
-    join_all(jobs.into_iter().map(check)).await.into_iter().flatten().collect()
+    let probes: Vec<_> = jobs.iter_mut().filter_map(next_probe).collect();
+    let Some(fleet) = core.fleet.as_ref().filter(|_| !probes.is_empty()) else { return jobs };
+    let returned = fleet.leases.probe(&probes).await;
+    let has_returned = |job: &mut Job<K, V>| job.probed.is_some_and(|(id, _)| returned.contains(&id));
+    jobs.extract_if(.., has_returned).for_each(|job| job.report(Err(Error::Cycle)));
+    jobs
 }
 
-async fn is_in_a_cycle<K: Key, V: Value>(core: &Core<K, V>, job: &Job<K, V>) -> Option<bool> {
-    let (fleet, holder) = core.fleet.as_ref().zip(job.holder).filter(|_| job.waited() >= SUSPICIOUS)?;
-    let calls = held_up_by(job.flight.plan.waiters.calls());
+/// `None` unless a probe is due, and the job is holding up some lease.
+fn next_probe<K, V>(job: &mut Job<K, V>) -> Option<Probe> {
+    let (plan, now) = (&job.flight.plan, Instant::now());
+    let holder = job.holder.filter(|_| now - job.probed.map_or(plan.started, |(_, at)| at) >= PROBE_EVERY)?;
+    let calls = held_up_by(plan.waiters.calls());
     let held_up: Vec<_> = calls.iter().flat_map(|call| &call.0).filter_map(|(_, lease)| *lease).collect();
-    Some(!held_up.is_empty() && fleet.leases.closes_cycle(holder, held_up).await)
+    if held_up.is_empty() {
+        return None;
+    }
+    let id = job.probed.map_or_else(crate::random_bytes, |(id, _)| id);
+    job.probed = Some((id, now));
+    Some(Probe { id, holder, held_up })
 }

@@ -79,6 +79,8 @@ pub(crate) struct Job<K, V> {
     pub lease: Option<Lease>,
     /// The lease of another process, for whose load it is waiting.
     pub holder: Option<Token>,
+    /// The id of the probes by which it looks for a cycle of such waits, and when it sent the last.
+    pub probed: Option<(Token, Instant)>,
     /// It must not share a call of the batch loader.
     pub loads_alone: bool,
     /// With `locks`, the one that it had to wait for.

@@ -196,7 +196,7 @@ async fn a_key_is_not_absent_for_sharing_a_batch_with_its_twin(world: World) {
         io::Result::Ok(names.into_iter().filter(|name| name == "alice").map(|name| (name, 1)).collect())
     };
     let exact: Cache<String, u8> = Cache::builder("exact").batch_loader(select).build().await.unwrap();
-    assert_eq!(exact.get_many(["alice", "Alice", "carol"].map(String::from)).await.unwrap().len(), 1);
+    assert_eq!(exact.get_many(["alice", "Alicé", "carol"].map(String::from)).await.unwrap().len(), 1);
     assert_eq!(exact.stats().loads, 2);
 }
 

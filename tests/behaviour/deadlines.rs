@@ -48,12 +48,9 @@ async fn a_later_caller_keeps_a_flight_in_the_budgets_queue(world: World) {
     let mut callers = Vec::new();
     for _ in 0..3 {
         callers.push(spawn_get(&cache, 1));
-        sleep(6 * SECOND).await;
+        sleep(4 * SECOND).await;
     }
     blocking.release();
     let answers = answers(callers).await;
-    assert!(
-        matches!(answers[..], [Err(Error::Overloaded { .. }), Err(Error::Overloaded { .. }), Ok(_)]),
-        "{answers:?}"
-    );
+    assert!(matches!(answers[..], [Err(Error::Overloaded { .. }), Ok(_), Ok(_)]), "{answers:?}");
 }

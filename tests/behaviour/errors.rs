@@ -17,9 +17,12 @@ without_redis!(
     each_cause_is_printed_once,
     an_inner_caches_refusal_or_timeout_is_the_outer_ones,
     warming_does_not_repeat_a_load_that_was_refused_inside,
-    a_wait_that_was_given_up_closes_no_cycle,
 );
-everywhere!(loads_that_wait_for_each_other_fail_at_once, loads_that_share_an_inner_one_are_no_cycle);
+everywhere!(
+    loads_that_wait_for_each_other_fail_at_once,
+    loads_that_share_an_inner_one_are_no_cycle,
+    a_wait_that_was_given_up_closes_no_cycle
+);
 
 async fn a_failure_that_a_stale_value_hides_is_made_known(world: World) {
     world.db.fill([1]);
@@ -170,22 +173,24 @@ async fn loads_that_share_an_inner_one_are_no_cycle(world: World) {
 }
 
 async fn a_wait_that_was_given_up_closes_no_cycle(world: World) {
-    let given_up = Arc::new(Barrier::new(2));
+    let step = Arc::new(Barrier::new(2));
     let script = move |cache: Rows, id: u64| {
-        let given_up = given_up.clone();
+        let step = step.clone();
         async move {
+            // Both are being loaded before either asks for the other.
+            step.wait().await;
             if id == 2 {
-                given_up.wait().await;
+                step.wait().await;
                 return get(&cache, 1).await;
             }
             tokio::time::timeout(SECOND, cache.get(&2)).await.unwrap_err();
-            given_up.wait().await;
+            step.wait().await;
             sleep(SECOND).await;
             Ok(Some(row(1)))
         }
     };
-    let cache = &nesting(&world, 1, script).await[0];
-    for answer in answers([spawn_get(cache, 1), spawn_get(cache, 2)]).await {
+    let fleet = nesting(&world, 2, script).await;
+    for answer in answers([spawn_get(&fleet[0], 1), spawn_get(&fleet[1], 2)]).await {
         assert_eq!(answer.unwrap(), Some(row(1)));
     }
 }

@@ -15,6 +15,7 @@ everywhere!(
 );
 one_server!(
     a_reload_that_redis_cannot_hold_ends_the_old_value,
+    a_full_redis_does_not_keep_giving_the_old_value_back,
     a_refusal_that_it_may_not_hide_ends_it_in_redis_too
 );
 without_redis!(
@@ -166,4 +167,12 @@ async fn a_refusal_that_it_may_not_hide_ends_it_in_redis_too(world: World) {
     spawn_get(cache, 2);
     blocking.reached().await;
     until("it is refused", async || matches!(get(cache, 1).await, Err(Error::Overloaded { .. }))).await;
+}
+
+async fn a_full_redis_does_not_keep_giving_the_old_value_back(world: World) {
+    let fleet = expired(&world, |settings| settings.stale_for(Duration::MAX).null_ttl(Duration::ZERO)).await;
+    world.db.delete(1);
+    world.configure("maxmemory", "1");
+    until("the old value is gone", async || read(&fleet[0], 1).await == "absent").await;
+    assert_eq!(read(&fleet[1], 1).await, "absent");
 }

@@ -11,7 +11,9 @@ both_ways!(
     what_a_client_accepts_splits_a_page,
     unless_the_page_is_public_or_the_header_is_declared_harmless,
     spellings_that_mean_the_same_share_a_page,
+    an_odd_spelling_misleads_no_handler,
     a_refusal_reaches_only_identical_requests,
+    refusals_neither_split_nor_crowd_out_the_page,
     a_waiter_gets_no_refusal_or_format_of_another,
 );
 
@@ -132,7 +134,7 @@ fn refusing(request: &Parts, _: usize) -> (StatusCode, [(&'static str, &'static 
 
 async fn a_refusal_reaches_only_identical_requests(world: World) {
     let [a, b] = pair(&world, defaults, refusing).await;
-    for status in [400, 403, 406, 451, 500] {
+    for status in [302, 400, 403, 406, 451, 500] {
         for name in ["user-agent", "referer", "x-forwarded-for", "accept-encoding", "traceparent"] {
             let target = format!("/{status}?{name}");
             assert_eq!(a.get(&target, &[(name, "bad")]).await.status, status);
@@ -158,4 +160,31 @@ async fn a_waiter_gets_no_refusal_or_format_of_another(world: World) {
     let answers = replies([leader].into_iter().chain(others)).await;
     let answers = Vec::from_iter(answers.iter().map(|reply| (reply.status, &reply.text()[..4])));
     assert_eq!(answers, [(403, "none"), (200, "none"), (200, "a/b ")]);
+}
+
+async fn an_odd_spelling_misleads_no_handler(world: World) {
+    let site = world.site(defaults, |request, _| header_of(request, &request.uri.path()[1..])).await;
+    let chrome =
+        "text/html,application/xml;q=0.9,image/avif,*/*;q=0.8,application/signed-exchange;v=b3;q=0.7";
+    for (name, sent, seen) in [
+        ("accept", chrome, chrome),
+        ("accept", "application/json, */*", "application/json, */*"),
+        ("accept", "TEXT/CSV;q=1,", "text/csv"),
+        ("accept", "a/b;q=0.10,c/d", "c/d,a/b;q=0.1"),
+        ("accept-language", "zh-Hant-TW,es-419;q=0.9", "zh-Hant-TW,es-419;q=0.9"),
+        ("accept-language", "fr,en;q=0.8,DE-de;q=0.9", "fr,de-DE;q=0.9,en;q=0.8"),
+    ] {
+        assert_eq!(site.get(&format!("/{name}"), &[(name, sent)]).await.text(), seen);
+    }
+}
+
+async fn refusals_neither_split_nor_crowd_out_the_page(world: World) {
+    let site = world.site(defaults, refusing).await;
+    for (user_agent, status) in [("bad", 403), ("good", 200)] {
+        for client in 0..10 {
+            let headers = [("user-agent", user_agent), ("referer", &client.to_string())];
+            assert_eq!(site.get("/403", &headers).await.status, status);
+        }
+    }
+    assert_eq!(world.db.queries(), 10 + 1);
 }

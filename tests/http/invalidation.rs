@@ -87,7 +87,7 @@ async fn a_write_invalidates_its_path_unless_it_is_refused(world: World) {
     })
     .await;
     assert_eq!(text(&b, "/?page=2").await, "1");
-    for (status, call) in [("403", "1"), ("204", "4")] {
+    for (status, call) in [("403", "1"), ("204", "4"), ("504", "6")] {
         a.send("DELETE", "/", &[("x-status", status)]).await;
         a.layer.sync().await.unwrap();
         assert_eq!(text(&b, "/?page=2").await, call);
@@ -106,15 +106,17 @@ async fn a_write_that_is_cut_short_invalidates_too(world: World) {
 }
 
 async fn a_write_whose_client_left_invalidates_again_when_it_ends(world: World) {
-    let site = world.site(defaults, numbered).await;
-    let mut commit = world.db.hold();
-    tokio::select! {
-        _ = site.send("PUT", "/", &[]) => panic!("it is held"),
-        () = commit.reached() => {}
+    let site = world.site(defaults, |_, call| ([("location", "/")], call.to_string())).await;
+    for target in ["/", "/edit"] {
+        let mut commit = world.db.hold();
+        tokio::select! {
+            _ = site.send("PUT", target, &[]) => panic!("it is held"),
+            () = commit.reached() => {}
+        }
+        let old = text(&site, "/").await;
+        commit.release();
+        until("the page from before the commit is gone", async || text(&site, "/").await != old).await;
     }
-    assert_eq!(text(&site, "/").await, "2");
-    commit.release();
-    until("the page from before the commit is gone", async || text(&site, "/").await == "3").await;
 }
 
 async fn a_pattern_is_refused(world: World) {
