@@ -2,9 +2,6 @@
 //!
 //! `BOUNDED_SCALE=200` makes that 10 million keys and 10,000 caches.
 
-#[allow(unused_macros, unused_imports)]
-mod support;
-
 use std::io;
 
 use parking_lot::Mutex;

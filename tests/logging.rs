@@ -1,11 +1,5 @@
 //! Each change of state is one event. A test has one thread, and reads what was logged on it.
 
-#[allow(unused_macros, unused_imports)]
-mod support;
-
-#[path = "support/site.rs"]
-mod site;
-
 use std::{cell::RefCell, io};
 
 use cofferdam::{Budget, Cache, GateState, Redis, http::CacheLayer};

@@ -1,11 +1,5 @@
 //! The `metrics` feature, as Prometheus would scrape it. Each test has one thread, and a recorder on it.
 
-#[allow(unused_macros, unused_imports)]
-mod support;
-
-#[path = "support/site.rs"]
-mod site;
-
 use metrics::set_default_local_recorder as install;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use support::*;

@@ -1,18 +1,12 @@
 //! The HTTP examples as real processes: `storefront` twice over one Redis and one PostgreSQL, and
 //! `reverse_proxy`. `scripts/test` builds them first.
 
-#[allow(unused_macros, unused_imports)]
-mod support;
-
-#[path = "support/site.rs"]
-mod site;
-
 use axum::body::Body;
 use futures_util::future::join_all;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use serde_json::{Value, json};
-use site::{Headers, Reply, request};
 use sqlx::PgPool;
+use support::site::{Headers, Reply, request};
 use support::{World, patiently, postgres::Postgres, process::Process, server::Server, until};
 use tokio::net::TcpListener;
 

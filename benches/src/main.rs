@@ -3,9 +3,6 @@
 mod compare;
 mod contenders;
 mod database;
-#[allow(dead_code)]
-#[path = "../../tests/support/deployment.rs"]
-mod deployment;
 mod gate;
 mod http;
 mod locks;
@@ -19,7 +16,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use contenders::{Field, compare_caches};
-use deployment::{Deployment, Kind};
+use support::deployment::{Deployment, Kind};
 use works::{L1Hit, L2Hit, Stampede};
 
 /// Runs the same work on cofferdam and its peers, with a redis-server of its own.

@@ -1,8 +1,9 @@
-use crate::{
-    assert_refused, assert_works,
+use support::{
     deployment::{Deployment, Kind},
     server::Server,
 };
+
+use crate::{assert_refused, assert_works};
 
 #[tokio::test]
 async fn a_host_is_a_name_or_an_ipv6_address() {

@@ -1,15 +1,5 @@
 //! Getting in to Redis: addresses, passwords, permissions and TLS, and what a mistake in each says.
 
-#[allow(dead_code)]
-#[path = "../support/deployment.rs"]
-mod deployment;
-#[allow(dead_code)]
-#[path = "../support/process.rs"]
-mod process;
-#[allow(dead_code)]
-#[path = "../support/server.rs"]
-mod server;
-
 mod addresses;
 mod passwords;
 mod permissions;

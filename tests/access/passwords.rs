@@ -3,12 +3,12 @@ use std::sync::Arc;
 use cofferdam::{Redis, Source};
 use tempfile::NamedTempFile;
 
-use crate::{
-    assert_refused, assert_works, builder,
+use support::{
     deployment::{Deployment, Host, Kind},
     server::Server,
-    until, until_from, with_login,
 };
+
+use crate::{assert_refused, assert_works, builder, until, until_from, with_login};
 
 const PASSWORD: &str = "hunter@:/?#%,&+é";
 const ENCODED: &str = "hunter%40%3A%2F%3F%23%25%2C%26+%C3%A9";

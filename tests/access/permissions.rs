@@ -2,11 +2,9 @@ use std::ops::Range;
 
 use cofferdam::{BoxError, Cache, Locks, Redis, Source};
 
-use crate::{
-    assert_refused, builder,
-    deployment::{Deployment, Kind},
-    until, until_from, with_login,
-};
+use support::deployment::{Deployment, Kind};
+
+use crate::{assert_refused, builder, until, until_from, with_login};
 
 fn set_user(deployment: &Deployment, rules: &str) {
     let command = format!("ACL SETUSER app reset on >secret {rules}");

@@ -1,7 +1,9 @@
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::{assert_refused, assert_works, server::Server};
+use support::server::Server;
+
+use crate::{assert_refused, assert_works};
 
 /// A private authority's `ca`, and the `server` and `client` certificates that it signed.
 struct Files(TempDir);

@@ -10,8 +10,8 @@ use std::time::Duration;
 use cofferdam::{Cache, Error, GateState, Source, Value};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::support::*;
 use crate::values::constant;
+use support::*;
 
 one_server!(
     every_process_gives_the_value_that_decodes,

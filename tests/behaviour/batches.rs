@@ -3,7 +3,7 @@
 use cofferdam::Error;
 use tokio::task::JoinSet;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     many_keys_are_read_at_once,

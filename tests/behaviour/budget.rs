@@ -6,7 +6,7 @@ use cofferdam::{Budget, Error};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, interval, sleep};
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     a_fleet_keeps_to_one_rate_and_refuses_the_rest,

@@ -3,7 +3,7 @@
 use cofferdam::Error;
 use tokio::runtime::Handle;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(a_closed_cache_refuses_every_call);
 with_redis!(

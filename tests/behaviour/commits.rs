@@ -1,6 +1,6 @@
 //! `invalidate_after` invalidates whatever becomes of the commit, or of its caller.
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     a_caller_that_leaves_during_the_commit_still_invalidates,

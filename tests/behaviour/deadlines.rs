@@ -3,7 +3,7 @@
 use cofferdam::Error;
 use tokio::time::sleep;
 
-use crate::support::*;
+use support::*;
 
 one_server!(
     an_idle_budget_admits_a_successor_that_outwaited_its_first_caller,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Barrier;
 use tokio::time::sleep;
 
-use crate::support::*;
+use support::*;
 
 without_redis!(
     a_failure_that_a_stale_value_hides_is_made_known,

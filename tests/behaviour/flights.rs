@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use cofferdam::Error;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     a_stampede_on_a_fleet_makes_one_load,

@@ -7,7 +7,7 @@ use cofferdam::Source;
 use futures_util::{StreamExt, stream};
 use tokio::sync::Barrier;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     absent_ids_are_stopped_and_no_row_is_hidden,

@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::support::database::Database;
-use crate::support::relay::{Direction, Flow};
-use crate::support::*;
+use support::database::Database;
+use support::relay::{Direction, Flow};
+use support::*;
 
 with_redis!(
     processes_that_start_together_scan_once,

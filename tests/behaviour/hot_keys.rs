@@ -4,7 +4,7 @@ use cofferdam::{Error, Source};
 use futures_util::future::join_all;
 use tokio::time::{Instant, interval, sleep};
 
-use crate::support::*;
+use support::*;
 
 one_server!(no_read_of_a_hot_key_waits);
 everywhere!(a_flood_of_other_keys_does_not_starve_a_hot_key);

@@ -4,8 +4,8 @@ use cofferdam::Source;
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
-use crate::support::relay::{Direction, Flow};
-use crate::support::*;
+use support::relay::{Direction, Flow};
+use support::*;
 
 everywhere!(
     updates_deletes_and_inserts_reach_every_process,

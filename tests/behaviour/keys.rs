@@ -8,7 +8,7 @@ use futures_util::stream;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     integers_are_keys,

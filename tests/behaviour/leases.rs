@@ -3,8 +3,8 @@
 use cofferdam::Source;
 use tokio::time::{sleep, timeout};
 
-use crate::support::relay::{Direction, Flow};
-use crate::support::*;
+use support::relay::{Direction, Flow};
+use support::*;
 
 with_redis!(
     a_load_that_outlasts_the_lease_keeps_it,

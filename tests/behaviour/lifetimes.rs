@@ -6,7 +6,7 @@ use std::time::Duration;
 use cofferdam::{Error, Source};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     a_row_and_an_absence_expire,

@@ -2,7 +2,7 @@
 
 use cofferdam::Source;
 
-use crate::support::*;
+use support::*;
 
 with_redis!(
     a_flush_drops_every_l1,

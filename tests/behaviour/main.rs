@@ -1,9 +1,5 @@
 //! What a user of the cache can observe, against real servers.
 
-#[macro_use]
-#[path = "../support/mod.rs"]
-mod support;
-
 mod agreement;
 mod batches;
 mod budget;

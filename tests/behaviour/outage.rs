@@ -6,8 +6,8 @@ use cofferdam::{Budget, Error, Redis, RedisState, Source};
 use futures_util::FutureExt;
 use tokio::time::{Instant, interval, sleep};
 
-use crate::support::relay::{Direction, Flow};
-use crate::support::*;
+use support::relay::{Direction, Flow};
+use support::*;
 
 with_redis!(
     misses_stop_waiting_for_a_frozen_redis,

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{deployment::Kind, servers::Servers};
+use support::{deployment::Kind, servers::Servers};
 
 #[test]
 #[should_panic = "twemproxy was sent what it does not carry"]

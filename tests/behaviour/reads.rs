@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     a_row_is_loaded_once,

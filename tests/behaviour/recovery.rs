@@ -3,8 +3,8 @@
 use cofferdam::{Error, Redis, RedisState, Source};
 use tokio::time::sleep;
 
-use crate::support::relay::{Direction, Flow};
-use crate::support::*;
+use support::relay::{Direction, Flow};
+use support::*;
 
 with_redis!(
     both_sides_of_a_cut_agree_afterwards,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use cofferdam::{Budget, Cache, Error, Redis};
 
-use crate::support::Settings;
-use crate::support::database::Database;
+use support::Settings;
+use support::database::Database;
 
 #[track_caller]
 fn assert_names<T>(outcome: Result<T, Error>, setting: &str) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cofferdam::Error;
 use tokio::time::sleep;
 
-use crate::support::*;
+use support::*;
 
 everywhere!(
     an_expired_value_stands_in_while_it_is_reloaded,

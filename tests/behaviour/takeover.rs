@@ -7,7 +7,7 @@ use cofferdam::{Cache, Redis, Source};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::support::*;
+use support::*;
 
 with_redis!(
     one_successor_loads_when_a_process_is_killed,

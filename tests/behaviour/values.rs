@@ -8,7 +8,7 @@ use cofferdam::{Cache, MAX_VALUE_BYTES, Source, Value};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::leases::assert_given_back;
-use crate::support::*;
+use support::*;
 
 with_redis!(
     a_value_comes_back_from_redis_unchanged,

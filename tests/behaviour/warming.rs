@@ -3,7 +3,7 @@
 use cofferdam::{Error, Source};
 use tokio::time::{Instant, sleep};
 
-use crate::support::*;
+use support::*;
 
 everywhere!(warming_loads_what_is_missing_and_reports_progress, warming_is_paced_and_never_refused);
 without_redis!(callers_go_ahead_of_warming, warmed_rows_expire_apart, warming_goes_on_past_a_failure);

@@ -2,14 +2,13 @@
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 
-use crate::{
-    command::*,
-    support::{
-        deployment::{Deployment, Kind},
-        postgres::Postgres,
-        server::Server,
-    },
+use support::{
+    deployment::{Deployment, Kind},
+    postgres::Postgres,
+    server::Server,
 };
+
+use crate::command::*;
 
 async fn postgres_in_use() -> (Postgres, PgConnection) {
     let postgres = Postgres::start();

@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::support::server::Server;
+use support::server::Server;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 /// With the exit code that each leads to.

@@ -5,7 +5,9 @@ use std::io::{Seek, Write};
 use serde_json::Value;
 use tokio::process::Child;
 
-use crate::{command::*, support::server::Server};
+use support::server::Server;
+
+use crate::command::*;
 
 /// Starts `cofferdam replay` with `input` on its standard input.
 fn start(arguments: &[&str], input: impl AsRef<[u8]>) -> Child {

@@ -1,11 +1,12 @@
 use cofferdam::RedisState;
 use tokio::{task::JoinSet, time::sleep};
 
+use support::{MILLISECOND, deployment::Kind, until};
+
 use crate::{
     fleet::{CACHED, LOG, hits_redis, key_of},
     load::survives,
     servers::{Servers, poll, start},
-    support::{MILLISECOND, deployment::Kind, until},
 };
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -5,7 +5,7 @@ use std::{ops::Range, time::Duration};
 use cofferdam::{Cache, Redis, RedisState, Source};
 use futures_util::future::join_all;
 
-use crate::support::{SECOND, database::Database, until};
+use support::{SECOND, database::Database, until};
 
 pub type Rows = Cache<u64, String>;
 

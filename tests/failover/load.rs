@@ -10,10 +10,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    fleet::{CACHED, Fleet, RATE, Rows, TIMEOUT},
-    support::{MILLISECOND, SECOND, patiently, until},
-};
+use support::{MILLISECOND, SECOND, patiently, until};
+
+use crate::fleet::{CACHED, Fleet, RATE, Rows, TIMEOUT};
 
 /// The budget is checked over every stretch of this length.
 const WINDOW: Duration = Duration::from_secs(2);

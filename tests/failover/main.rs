@@ -1,10 +1,6 @@
 //! What a cache does while Sentinel, Cluster and the proxy chain lose their parts.
 //! `--nocapture` shows the figures.
 
-#[allow(unused_macros, unused_imports)]
-#[path = "../support/mod.rs"]
-mod support;
-
 mod cluster;
 mod fleet;
 mod keepalived;

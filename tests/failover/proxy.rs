@@ -1,11 +1,12 @@
 use cofferdam::{Cache, Redis};
 use tokio::time::sleep;
 
+use support::{SECOND, deployment::Kind, until};
+
 use crate::{
     fleet::{CACHED, sees_the_update},
     load::survives,
     servers::{poll, serves_every_shard, start},
-    support::{SECOND, deployment::Kind, until},
 };
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -8,18 +8,19 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
+use support::{
+    SECOND,
+    deployment::{Deployment, Kind},
+    process::Process,
+    relay::Relay,
+    server::Server,
+    until, within,
+};
+
 use crate::{
     fleet::{CACHED, Fleet, LOG, sees_the_update},
     load::survives,
     servers::{SENTINELS, poll, start},
-    support::{
-        SECOND,
-        deployment::{Deployment, Kind},
-        process::Process,
-        relay::Relay,
-        server::Server,
-        until, within,
-    },
 };
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

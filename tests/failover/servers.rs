@@ -7,14 +7,13 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{
-    fleet::{CACHED, Fleet, LOG, key_of},
-    support::{
-        MILLISECOND,
-        deployment::{Deployment, Kind},
-        until,
-    },
+use support::{
+    MILLISECOND,
+    deployment::{Deployment, Kind},
+    until,
 };
+
+use crate::fleet::{CACHED, Fleet, LOG, key_of};
 
 pub const SENTINELS: [u16; 3] = [27101, 27102, 27103];
 

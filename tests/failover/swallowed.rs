@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use support::{SECOND, deployment::Kind, within};
+
 use crate::{
     fleet::{CACHED, Fleet, Rows, hits_redis, key_of, sees_the_update},
     servers::start,
-    support::{SECOND, deployment::Kind, within},
 };
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use cofferdam::Source;
 
+use support::SECOND;
+
 use crate::{
     record::{Event, Read, Row, What},
     setup::Setup,
-    support::SECOND,
     table::KEYS,
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::support::{deployment::Kind, relay::Relay, servers::Servers};
+use support::{deployment::Kind, relay::Relay, servers::Servers};
 
 pub struct Deployment {
     servers: Arc<Servers>,

@@ -6,13 +6,14 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use support::{
+    MILLISECOND,
+    relay::{Direction, Flow, Relay},
+};
+
 use crate::{
     deployment::Deployment,
     record::{History, What},
-    support::{
-        MILLISECOND,
-        relay::{Direction, Flow, Relay},
-    },
 };
 
 #[derive(Clone, Copy, Debug)]

@@ -6,10 +6,6 @@
 //! settings, operations and faults, but not how they interleave, so a failure may take several runs
 //! to come back.
 
-#[allow(unused_macros, unused_imports)]
-#[path = "../support/mod.rs"]
-mod support;
-
 mod checks;
 mod deployment;
 mod faults;
@@ -25,8 +21,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::support::deployment::Kind;
 use crate::{deployment::Deployment, record::History, setup::Setup, table::Table, workload::Instance};
+use support::deployment::Kind;
 
 const TURMOIL: Duration = Duration::from_secs(3);
 

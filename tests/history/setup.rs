@@ -6,9 +6,10 @@ use cofferdam::{Cache, Redis};
 use fastrand::Rng;
 use futures_util::stream;
 
+use support::{MILLISECOND, SECOND, patiently};
+
 use crate::{
     record::{Key, Value},
-    support::{MILLISECOND, SECOND, patiently},
     table::Table,
 };
 

@@ -5,10 +5,9 @@ use std::{collections::HashMap, io, sync::Arc};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use crate::{
-    record::{History, Key, Row, Value, What},
-    support::MILLISECOND,
-};
+use support::MILLISECOND;
+
+use crate::record::{History, Key, Row, Value, What};
 
 pub const KEYS: Key = 10;
 /// These keys exist at first, and get most of the work. The others begin outside the gate.

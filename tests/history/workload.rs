@@ -10,9 +10,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+use support::{MILLISECOND, SECOND, patiently};
+
 use crate::{
     record::{History, Key, Read, Value, What},
-    support::{MILLISECOND, SECOND, patiently},
     table::{HOT_KEYS, KEYS, Table},
 };
 

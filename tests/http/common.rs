@@ -6,9 +6,9 @@ use cofferdam::http::Builder;
 use futures_util::future::try_join_all;
 use tokio::task::JoinHandle;
 
-pub use crate::site::*;
-use crate::support::database::Hold;
-pub use crate::support::*;
+use support::database::Hold;
+pub use support::site::*;
+pub use support::*;
 
 pub fn defaults(settings: Builder) -> Builder {
     settings

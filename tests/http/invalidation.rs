@@ -5,7 +5,7 @@ use cofferdam::Error;
 
 use crate::common::*;
 use crate::outage::relayed;
-use crate::support::relay::{Direction, Flow};
+use support::relay::{Direction, Flow};
 
 everywhere!(it_covers_every_host_query_and_variant_on_every_instance);
 both_ways!(

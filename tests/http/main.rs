@@ -1,10 +1,7 @@
 //! What the clients and the owner of a service behind the HTTP layer can observe.
 
 #[macro_use]
-#[path = "../support/mod.rs"]
-mod support;
-#[path = "../support/site.rs"]
-mod site;
+extern crate support;
 
 /// Runs each `async fn(World)` without Redis, and on one server.
 macro_rules! both_ways {

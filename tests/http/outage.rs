@@ -4,7 +4,7 @@ use cofferdam::http::Builder;
 use cofferdam::{Error, Redis, RedisState};
 
 use crate::common::*;
-use crate::support::relay::Relay;
+use support::relay::Relay;
 
 one_server!(
     with_redis_frozen_hits_go_on_and_misses_still_share_a_call,

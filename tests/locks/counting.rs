@@ -6,9 +6,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::mpsc;
 
-use crate::ensemble::signal;
 use crate::site::{PATIENCE, Site, connect};
-use crate::support::patiently;
+use support::patiently;
+use support::zookeeper::signal;
 
 /// Makes this program a worker, and says where the lock is.
 const WORKER: &str = "COFFERDAM_TEST_WORKER";

@@ -5,8 +5,8 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::site::{LEASE, Site, is_lost};
-use crate::support::relay::{Direction, Flow, Relay};
-use crate::support::{MILLISECOND, until};
+use support::relay::{Direction, Flow, Relay};
+use support::{MILLISECOND, until};
 
 on!([one_server, redlock, zookeeper]:
     a_holder_is_told_before_another_is_granted_and_then_starts_afresh,

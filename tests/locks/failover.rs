@@ -7,8 +7,8 @@ use tokio::time::sleep;
 
 use crate::loads::Slow;
 use crate::site::{Backend, LEASE, PATIENCE, Site, connect, is_lost};
-use crate::support::deployment::{Deployment, Kind};
-use crate::support::{MILLISECOND, patiently, row, spawn_get, until};
+use support::deployment::{Deployment, Kind};
+use support::{MILLISECOND, patiently, row, spawn_get, until};
 
 on!([redlock, own_zookeeper]: loads_of_a_key_do_not_overlap_through_a_failover);
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::site::{LEASE, PATIENCE, Site, is_lost};
-use crate::support::{MILLISECOND, until};
+use support::{MILLISECOND, until};
 
 on!([one_server, sentinel, cluster, proxy, redlock, zookeeper]: a_lock_has_one_holder_for_many_leases);
 on!([one_server, redlock, zookeeper]:

@@ -7,12 +7,10 @@ use cofferdam::{Cache, Error, Locks, Redis};
 use tokio::time::sleep;
 
 use crate::site::{LEASE, PATIENCE, Site};
-use crate::support::database::Database;
-use crate::support::relay::{Direction, Flow};
-use crate::support::server::Server;
-use crate::support::{
-    MILLISECOND, Outcome, Rows, SECOND, Settings, get, patiently, read, row, spawn_get, until,
-};
+use support::database::Database;
+use support::relay::{Direction, Flow};
+use support::server::Server;
+use support::{MILLISECOND, Outcome, Rows, SECOND, Settings, get, patiently, read, row, spawn_get, until};
 
 on!([redlock, zookeeper]: loads_of_a_key_do_not_overlap_through_a_redis_outage);
 on!([one_server, redlock, zookeeper]:

@@ -1,11 +1,5 @@
 //! Locks on one Redis deployment, on a Redlock of five servers, and in a ZooKeeper ensemble of three.
 
-#[path = "../support/zookeeper.rs"]
-mod ensemble;
-#[allow(unused_macros, unused_imports)]
-#[path = "../support/mod.rs"]
-mod support;
-
 /// Runs each `async fn(Site)` on each of the sites that are named.
 macro_rules! on {
     ($sites:tt: $($test:ident),+ $(,)?) => {

@@ -4,8 +4,8 @@ use cofferdam::{Error, Locks, Redis};
 use futures_util::future::join_all;
 
 use crate::site::{LEASE, PATIENCE, Site, is_lost};
-use crate::support::relay::{Direction, Flow};
-use crate::support::{SECOND, patiently, server::Server, until};
+use support::relay::{Direction, Flow};
+use support::{SECOND, patiently, server::Server, until};
 
 on!([one_server, sentinel, cluster, proxy]: a_lock_outlasts_its_scripts_and_tokens_outlast_its_key);
 on!([one_server]:

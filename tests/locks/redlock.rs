@@ -4,8 +4,8 @@ use cofferdam::{Error, Locks, Redis};
 use futures_util::future::join_all;
 
 use crate::site::{LEASE, Site, is_lost};
-use crate::support::relay::{Direction, Flow, Relay};
-use crate::support::until;
+use support::relay::{Direction, Flow, Relay};
+use support::until;
 
 on!([redlock]:
     a_silent_minority_is_not_waited_for,

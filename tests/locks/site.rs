@@ -7,8 +7,8 @@ use cofferdam::{LockGuard, Locks, Redis};
 use futures_util::{FutureExt, future::join_all};
 use zookeeper_client::Client;
 
-use crate::ensemble::{Ensemble, SERVERS};
-use crate::support::{SECOND, deployment::Kind, relay::Relay, server::Server, servers::Servers, until};
+use support::zookeeper::{Ensemble, SERVERS};
+use support::{SECOND, deployment::Kind, relay::Relay, server::Server, servers::Servers, until};
 
 pub const LEASE: Duration = Duration::from_secs(2);
 /// For a wait that is expected to end with the lock.

@@ -4,10 +4,10 @@ use cofferdam::{Error, Locks};
 use futures_util::{StreamExt, future::join_all, stream};
 use zookeeper_client::{Acls, Client, CreateMode};
 
-use crate::ensemble::{Ensemble, SERVERS};
 use crate::site::{Backend, LEASE, PATIENCE, Site, connect, is_lost};
-use crate::support::relay::{Direction, Flow};
-use crate::support::{SECOND, patiently, until};
+use support::relay::{Direction, Flow};
+use support::zookeeper::{Ensemble, SERVERS};
+use support::{SECOND, patiently, until};
 
 on!([zookeeper]:
     the_node_is_here_and_its_holder_is_told_if_it_goes,

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::support::World;
+use support::World;
 
 /// A number within three hours of the fixture's own time, in microseconds, is a time.
 const NEAR: u64 = 3 * 3600 * 1_000_000;

@@ -1,12 +1,5 @@
 //! What a release has stored in Redis is opened by today's code.
 
-#[allow(unused_macros, unused_imports)]
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../support/site.rs"]
-mod site;
-
 mod fixture;
 
 use std::collections::HashMap;
@@ -14,7 +7,7 @@ use std::collections::HashMap;
 use cofferdam::{Cache, Key, Locks, Redis, Source, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::support::*;
+use support::*;
 
 const HOUR: std::time::Duration = std::time::Duration::from_secs(3600);
 

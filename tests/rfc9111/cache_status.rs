@@ -1,7 +1,7 @@
 //! RFC 9211: `Cache-Status`.
 
 use crate::stage::{GET, Stage};
-use crate::support::MILLISECOND;
+use support::MILLISECOND;
 
 /// Sections 2.1 to 2.3, 2.5 and 2.8.
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! RFC 9111, sections 1.2.2, 4.2, 5.1 and 5.3: how long a response is fresh.
 
 use crate::stage::{GET, Stage, TTL, assert_lifetimes, assert_never_reused, wait};
-use crate::support::SECOND;
+use support::SECOND;
 
 /// Ahead of this machine's clock, so that it adds no age.
 const DATED: &str = "200 | date: Thu, 01 Jan 2060 00:00:00 GMT";

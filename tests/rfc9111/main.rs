@@ -2,12 +2,6 @@
 //!
 //! [`stage`] explains how requests and responses are written here.
 
-#[allow(unused_macros, unused_imports)]
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../support/site.rs"]
-mod site;
 mod stage;
 
 mod cache_status;

@@ -76,7 +76,7 @@ async fn collapsed_requests_share_only_what_could_be_reused() {
         ("200 | max-age=60 | vary: referer", 2),
     ] {
         let stage = Stage::new(answer).await;
-        stage.world.db.set_latency(10 * crate::support::MILLISECOND);
+        stage.world.db.set_latency(10 * support::MILLISECOND);
         tokio::join!(stage.send("GET /page | referer: /a"), stage.send("GET /page | referer: /b"));
         assert_eq!(stage.calls(), calls, "{answer}");
     }

@@ -11,8 +11,8 @@ use cofferdam::http::Builder;
 use parking_lot::Mutex;
 use tokio::time::{advance, sleep};
 
-use crate::site::{Reply, Site};
-use crate::support::{MILLISECOND, SECOND, World};
+use support::site::{Reply, Site};
+use support::{MILLISECOND, SECOND, World};
 
 pub const GET: &str = "GET /page";
 /// The layer's `ttl`, in seconds.

@@ -1,7 +1,7 @@
 //! RFC 9111, section 4.2.4, and RFC 5861: serving stale responses.
 
 use crate::stage::{GET, Stage, assert_lifetimes, wait};
-use crate::support::SECOND;
+use support::SECOND;
 
 /// RFC 9111, section 4.2.4.
 #[tokio::test(start_paused = true)]

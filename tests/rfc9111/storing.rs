@@ -6,9 +6,9 @@ use axum::{body::Body, http::HeaderMap};
 use futures_util::stream;
 use http_body_util::BodyExt;
 
-use crate::site::request;
 use crate::stage::{GET, Stage, assert_lifetimes, assert_never_reused};
-use crate::support::World;
+use support::World;
+use support::site::request;
 
 /// Section 3.
 #[tokio::test(start_paused = true)]

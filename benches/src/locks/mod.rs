@@ -11,10 +11,9 @@ use self::{
     lockers::{LEASE, Locker},
     race::{Tally, race},
 };
-use crate::{
-    compare::{Figure, Trial, compare, trial},
-    deployment::{Deployment, Kind},
-};
+use support::deployment::{Deployment, Kind};
+
+use crate::compare::{Figure, Trial, compare, trial};
 
 const INSTANCES: usize = 4;
 /// From rslock's shortest retry delay, which never sleeps, to its default.

@@ -1,7 +1,4 @@
-//! Servers, a database, and ways to wait, shared by the tests.
-
-// Each program that includes this uses a part of it.
-#![allow(dead_code)]
+//! Servers, a database, and ways to wait, shared by the tests and the benchmarks.
 
 pub mod database;
 pub mod deployment;
@@ -10,7 +7,9 @@ pub mod process;
 pub mod relay;
 pub mod server;
 pub mod servers;
+pub mod site;
 pub mod world;
+pub mod zookeeper;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -27,56 +26,60 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const LEASE: Duration = Duration::from_secs(2);
 
 /// Runs each `async fn(World)` on one server alone: it is slow, or makes sense only there.
+#[macro_export]
 macro_rules! one_server {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
-            with_redis!(@case $test, one_server, Single);
+            $crate::with_redis!(@case $test, one_server, Single);
         })+
     };
 }
 
 /// Runs each `async fn(World)` on every deployment of Redis.
+#[macro_export]
 macro_rules! with_redis {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
-            with_redis!(@cases $test);
+            $crate::with_redis!(@cases $test);
         })+
     };
     (@cases $test:ident) => {
-        with_redis!(@case $test, one_server, Single);
-        with_redis!(@case $test, sentinel, Sentinel);
-        with_redis!(@case $test, cluster, Cluster);
-        with_redis!(@case $test, proxy, Proxy);
+        $crate::with_redis!(@case $test, one_server, Single);
+        $crate::with_redis!(@case $test, sentinel, Sentinel);
+        $crate::with_redis!(@case $test, cluster, Cluster);
+        $crate::with_redis!(@case $test, proxy, Proxy);
     };
     (@case $test:ident, $name:ident, $kind:ident) => {
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $name() {
-            super::$test(crate::support::World::on(crate::support::deployment::Kind::$kind).await).await;
+            super::$test($crate::World::on($crate::deployment::Kind::$kind).await).await;
         }
     };
 }
 
 /// Runs each `async fn(World)` on tokio's paused clock, with no Redis.
+#[macro_export]
 macro_rules! without_redis {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
-            without_redis!(@cases $test);
+            $crate::without_redis!(@cases $test);
         })+
     };
     (@cases $test:ident) => {
         #[tokio::test(start_paused = true)]
         async fn without_redis() {
-            super::$test(crate::support::World::without_redis().await).await;
+            super::$test($crate::World::without_redis().await).await;
         }
     };
 }
 
 /// Runs each `async fn(World)` both with and without Redis.
+#[macro_export]
 macro_rules! everywhere {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
-            with_redis!(@cases $test);
-            without_redis!(@cases $test);
+            $crate::with_redis!(@cases $test);
+            $crate::without_redis!(@cases $test);
         })+
     };
 }

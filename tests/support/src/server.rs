@@ -7,7 +7,7 @@ use std::process::Command;
 use redis::FromRedisValue;
 use tempfile::TempDir;
 
-use super::process::Process;
+use crate::process::Process;
 
 pub struct Server {
     port: u16,

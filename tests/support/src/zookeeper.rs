@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use crate::support::{MILLISECOND, SECOND, deployment::Host, relay::Relay};
+use crate::{MILLISECOND, SECOND, deployment::Host, relay::Relay};
 
 /// Runs a server in the directory `$1` until its standard input closes, which happens however we die.
 const SUPERVISOR: &str = r#"

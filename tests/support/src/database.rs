@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::patiently;
+use crate::patiently;
 
 pub type Table = HashMap<u64, String>;
 type Query<T> = BoxFuture<'static, io::Result<T>>;

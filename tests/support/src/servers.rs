@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use redis::{FromRedisValue, RedisResult};
 
-use super::deployment::{Deployment, Kind};
-use super::{MILLISECOND, SECOND};
+use crate::deployment::{Deployment, Kind};
+use crate::{MILLISECOND, SECOND};
 
 /// In milliseconds, and longer than any test.
 const NEVER: &str = "3600000";

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::process::Process;
+use crate::process::Process;
 
 const NOBODY: u32 = 65534;
 const SETTINGS: [&str; 5] = [
@@ -21,8 +21,8 @@ const SETTINGS: [&str; 5] = [
 pub struct Postgres {
     port: u16,
     // It ends before its files are removed.
-    process: Process,
-    directory: TempDir,
+    _process: Process,
+    _directory: TempDir,
 }
 
 impl Postgres {
@@ -54,7 +54,7 @@ impl Postgres {
             command.args(SETTINGS.map(|setting| format!("--{setting}")));
             Process::start(&mut command, "ready to accept connections")
         });
-        Self { port, process, directory }
+        Self { port, _process: process, _directory: directory }
     }
 
     pub fn url(&self) -> String {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use cofferdam::{Builder, Cache, Key, Redis, Value};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::database::Database;
-use super::deployment::Kind;
-use super::relay::Relay;
-use super::servers::Servers;
+use crate::database::Database;
+use crate::deployment::Kind;
+use crate::relay::Relay;
+use crate::servers::Servers;
 
 pub type Rows = Cache<u64, String>;
 pub type Settings = Builder<u64, String>;

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::deployment::{Deployment, Host, Kind};
+use crate::deployment::{Deployment, Host, Kind};
 
 #[derive(Clone, Copy)]
 pub enum Direction {

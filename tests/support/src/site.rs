@@ -2,8 +2,6 @@
 //!
 //! Each call of the handler is one query of the world's database, which counts it and can hold or fail it.
 
-#![allow(dead_code)]
-
 use std::sync::Arc;
 
 use axum::Router;
@@ -17,7 +15,7 @@ use cofferdam::http::{Builder, CacheLayer};
 use tokio::task::JoinHandle;
 use tower::ServiceExt;
 
-use crate::support::{SECOND, World};
+use crate::{SECOND, World};
 
 pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
