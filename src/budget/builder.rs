@@ -3,7 +3,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Budget, Shared, queue::Queue, rate::Rate};
+use super::{Budget, Inner, admission::State, rate::Rate};
 use crate::{
     alarm::Alarm,
     error::{Result, require},
@@ -62,7 +62,13 @@ impl BudgetBuilder {
         require(fleet_size > 0, "fleet_size", "it must be at least 1")?;
         let key = Namespace::new(&self.name)?.control(self.kind);
         let rate = self.rate_limit.map(|per_second| Rate::new(per_second, key, fleet_size));
-        let (queue, pressed, refusing) = (Mutex::new(Queue::new(capacity)), Notify::new(), Alarm::default());
-        Ok(Budget(Arc::new(Shared { name: self.name, queue, rate, pressed, refusing })))
+        let (state, caller_arrived) = (Mutex::new(State::new(capacity)), Notify::new());
+        Ok(Budget(Arc::new(Inner {
+            name: self.name,
+            state,
+            rate,
+            caller_arrived,
+            refusing: Alarm::default(),
+        })))
     }
 }

@@ -6,26 +6,32 @@ use tokio::time::Instant;
 
 use super::Permit;
 
-/// The order in which the budget is spent, last first.
+/// The order in which the budget is spent, from last to first.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub(crate) enum Priority {
     /// Warm-up and audits. They wait as long as it takes, and are never refused.
-    Patient,
-    /// Keys that are probably absent, and re-reads while cut off.
-    Spare,
+    Background,
+    /// Keys that are probably absent, and rows that are read again while cut off.
+    Low,
     Ordinary,
-    /// Several callers are waiting for the key.
-    Crowded,
-    /// A hot key's refresh.
+    /// A key that several callers are waiting for.
+    Shared,
+    /// The refresh of a hot key.
     Hot,
-    /// Asked for by a loader, which lends its own place among the concurrent loads.
-    Lent,
+    /// A key that a loader has asked for. Its load runs in that loader's slot.
+    Nested,
 }
 
 impl Priority {
-    pub const COUNT: usize = Self::Lent as usize + 1;
+    pub const ALL: [Self; 6] =
+        [Self::Background, Self::Low, Self::Ordinary, Self::Shared, Self::Hot, Self::Nested];
+
+    pub(super) fn takes_slot(self) -> bool {
+        self != Self::Nested
+    }
 }
 
+/// What a load asks of the budget.
 #[derive(Clone)]
 pub(crate) struct Demand {
     pub priority: Priority,

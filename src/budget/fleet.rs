@@ -90,12 +90,12 @@ impl Fleet {
     }
 
     /// Takes up to `wanted` tokens, good after the given wait. If there are none, one is reserved,
-    /// so that processes take turns, unless the work is `spare`.
-    pub async fn take(&self, wanted: usize, spare: bool) -> RedisResult<(usize, Duration)> {
+    /// so that processes take turns, unless the work's priority `is_low`.
+    pub async fn take(&self, wanted: usize, is_low: bool) -> RedisResult<(usize, Duration)> {
         if self.apart.load(Relaxed) {
             self.beat().await;
         }
-        let arguments = (self.interval(), self.burst(), wanted, !spare, self.size().unwrap_or(1));
+        let arguments = (self.interval(), self.burst(), wanted, !is_low, self.size().unwrap_or(1));
         let reply = self.redis.run(&TAKE, &self.key, arguments).await;
         let (taken, wait) = reply.inspect_err(|_| self.apart.store(true, Relaxed))?;
         Ok((taken, Duration::from_micros(wait)))

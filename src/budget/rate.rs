@@ -53,10 +53,10 @@ impl Rate {
     }
 
     /// Up to `wanted` tokens that are good after a wait, or none and the wait before asking again.
-    pub async fn take(&self, wanted: usize, spare: bool) -> (usize, Duration) {
+    pub async fn take(&self, wanted: usize, is_low: bool) -> (usize, Duration) {
         let fleet = self.membership.lock().upgrade().map(|membership| membership.fleet.clone());
         if let Some(fleet) = fleet
-            && let Ok(taken) = fleet.take(wanted, spare).await
+            && let Ok(taken) = fleet.take(wanted, is_low).await
         {
             *self.local.lock() = Local::Replaced;
             return taken;

@@ -61,7 +61,7 @@ impl<E: Send + 'static> Visit<E> {
             self.layer.rules.harmless.preferences().for_each(|preference| preference.respell(&mut headers));
         }
         let answer = handler(headers).await;
-        Permit::vacate();
+        Permit::free_slot();
         self.note_outcome(answer.as_ref().ok(), role);
 
         let mut fetched = Fetched::Nothing;

@@ -150,7 +150,7 @@ impl Shared {
     fn admit(&self, request: &Parts) -> Option<Priority> {
         self.rules.gates.iter().try_fold(Priority::Ordinary, |priority, gate| match gate(request) {
             Verdict::Maybe => Some(priority),
-            Verdict::Unlikely => Some(Priority::Spare),
+            Verdict::Unlikely => Some(Priority::Low),
             Verdict::Absent => {
                 self.pages.core.counters.count(Event::GateRejection);
                 None

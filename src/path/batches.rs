@@ -15,7 +15,7 @@ use crate::{
 pub(crate) struct Batches<K, V> {
     pub max_size: usize,
     /// The batch that takes newcomers, for each priority.
-    open: Mutex<[std::sync::Weak<Batch<K, V>>; Priority::COUNT]>,
+    open: Mutex<[std::sync::Weak<Batch<K, V>>; Priority::ALL.len()]>,
 }
 
 pub(super) struct Batch<K, V> {
@@ -77,7 +77,7 @@ impl<K: Key, V: Value> Batch<K, V> {
     /// Waits for the budget, as pressingly as its most pressing job and as long as its latest caller,
     /// and then closes.
     pub async fn admit(&self, core: &Core<K, V>) -> (Result<Arc<Permit>>, Vec<Job<K, V>>) {
-        let mut demand = Demand::background(Priority::Patient, None);
+        let mut demand = Demand::background(Priority::Background, None);
         self.raise(&mut demand);
         // The time that it spent waiting for another process's lease is not the budget's doing.
         demand.deadline = demand.deadline.map(|_| core.queue_deadline(Instant::now()));

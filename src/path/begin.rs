@@ -102,11 +102,11 @@ impl<K: Key, V: Value> Core<K, V> {
                 return Ok(Begun::Answered(Answer { row: Row { value: None, life }, source: Source::Gate }));
             }
             (Purpose::Miss, Verdict::Maybe) => Priority::Ordinary,
-            (Purpose::Miss, Verdict::Unlikely) => Priority::Spare,
-            _ => Priority::Patient,
+            (Purpose::Miss, Verdict::Unlikely) => Priority::Low,
+            _ => Priority::Background,
         };
         let demand = match priority {
-            Priority::Patient => Demand::background(priority, None),
+            Priority::Background => Demand::background(priority, None),
             _ => Demand::foreground(priority, self.queue_deadline(now)),
         };
 
@@ -139,7 +139,7 @@ impl<K: Key, V: Value> Core<K, V> {
         let begun = Begun::waiting_for(flight, purpose)?;
         let mut wish = flight.plan.wish.lock();
         if demand.priority >= Priority::Ordinary && wish.demand.priority >= Priority::Ordinary {
-            demand.priority = Priority::Crowded;
+            demand.priority = Priority::Shared;
         }
         if wish.demand.raise(&demand)
             && let Some(watcher) = &wish.watcher

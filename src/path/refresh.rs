@@ -75,7 +75,7 @@ impl<K: Key, V: Value> Core<K, V> {
                 && now - life.born > REREAD_AGE
                 && entry.may_refresh(now)
                 && self.may_reread())
-            .then_some(Priority::Spare)
+            .then_some(Priority::Low)
         }
     }
 

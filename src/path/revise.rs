@@ -111,7 +111,7 @@ impl<K: Key, V: Value> Core<K, V> {
         key: &K,
         amend: impl Fn(Option<&Row<V>>) -> Option<Arc<V>> + Send + Sync + 'static,
     ) -> Result<Begun<K, V>> {
-        let demand = Demand::background(Priority::Patient, None);
+        let demand = Demand::background(Priority::Background, None);
         self.revise(key, Purpose::Miss, demand, move |row| amend(row).map_or(Revision::Keep, Revision::Put))
     }
 }

@@ -1,14 +1,14 @@
-//! Tells the log when a budget begins to refuse callers, and when it has stopped.
+//! The events that say when a budget begins to refuse callers, and when it has stopped.
 
 use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
-use super::{Priority, Shared};
+use super::{Inner, Priority};
 use crate::alarm::GLANCE;
 
-impl Shared {
-    /// Spare work is often turned away, which is no news by itself.
+impl Inner {
+    /// Work of a low priority is often refused, and that alone is worth no event.
     pub(super) fn note_refusal(self: &Arc<Self>, priority: Priority) {
         if (priority >= Priority::Ordinary || self.is_overloaded()) && self.refusing.note(true).is_some() {
             tracing::warn!(
@@ -20,12 +20,12 @@ impl Shared {
     }
 
     fn is_overloaded(&self) -> bool {
-        self.queue.lock().overload.is_on(Instant::now())
+        self.state.lock().queue.is_overloaded(Instant::now())
     }
 }
 
-/// A task, since the end may be that nobody comes any more.
-async fn tell_the_end(budget: Weak<Shared>) {
+/// Reports the end of the overload. That takes a task, since it may end with no caller left to notice.
+async fn tell_the_end(budget: Weak<Inner>) {
     loop {
         tokio::time::sleep(GLANCE).await;
         let Some(budget) = budget.upgrade() else { return };
