@@ -31,6 +31,7 @@ mod warm;
 
 // What they share.
 mod alarm;
+mod backoff;
 mod batcher;
 mod cause;
 mod clock;

@@ -23,6 +23,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     Redis, RedisError,
+    backoff::Backoff,
     clock::{RedisClock, micros},
     entry::Position,
     key::Namespace,
@@ -39,6 +40,7 @@ static FOLLOWERS: Script = Script::new(&[EVEN_WHEN_FULL, TIME, include_str!("fol
 
 /// A process that has not reached the log's end for this long counts as cut off.
 const TRUST: Duration = Duration::from_secs(1);
+const SYNC_POLL: Backoff = Backoff { first: Duration::ZERO, growth: 1.0 / 8.0, longest: TRUST };
 const PAGE: usize = 256;
 
 pub(crate) struct Log {
@@ -165,7 +167,7 @@ impl Log {
         let since = Instant::now();
         let confirmed = async {
             while self.followers("count behind", position).await != Ok(0) {
-                tokio::time::sleep(since.elapsed() / 8).await;
+                tokio::time::sleep(SYNC_POLL.after(since.elapsed())).await;
             }
         };
         // By then, whoever has not read the record has stopped trusting itself.

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Key, Value,
+    backoff::Backoff,
     budget::Permit,
     cause::guarded,
     error::{Error, Result},
@@ -19,6 +20,8 @@ use crate::{
     stats::Event,
 };
 
+const LEASE_POLL: Backoff =
+    Backoff { first: Duration::ZERO, growth: 1.0 / 24.0, longest: Duration::from_millis(100) };
 /// Warmed rows are loaded together, so their expiries are spread at least this widely.
 const WARM_JITTER: f64 = 0.5;
 
@@ -51,7 +54,7 @@ pub(super) fn hold_back_invalidated<K: Key, V: Value>(
 pub(super) fn read_again_soon<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
     let Some(newest) = jobs.iter().min_by_key(|job| job.waited()) else { return };
     let core = newest.core.clone();
-    let pause = (newest.waited() / 24).min(Duration::from_millis(100));
+    let pause = LEASE_POLL.after(newest.waited());
     tokio::spawn(async move {
         tokio::time::sleep(pause).await;
         // Warm-ups have no deadline, and wait for as long as the other process keeps its lease.

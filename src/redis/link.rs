@@ -17,9 +17,10 @@ use super::{
     greeting::establish,
     url::{Access, Address},
 };
+use crate::backoff::Backoff;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+const RECONNECT: Backoff =
+    Backoff { first: Duration::from_millis(20), growth: 1.0, longest: Duration::from_millis(400) };
 /// How long commands wait for a connection that was closed to be replaced.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -74,7 +75,7 @@ async fn maintain(
     incidents: Incidents,
     state: watch::Sender<Option<RedisResult<Connection>>>,
 ) {
-    let (mut pause, mut was_connected) = (FIRST_PAUSE, false);
+    let (mut trying_since, mut was_connected) = (Instant::now(), false);
     let mut attempt = establish(&address, &access).await;
     loop {
         // Before the connection is used, so that no reply on it passes for one from before.
@@ -86,10 +87,13 @@ async fn maintain(
             let since = Instant::now();
             let (ending, error) = connection.closed().await;
             tracing::debug!(%error, "reconnecting");
-            if ending == Ending::Closed && since.elapsed() > GRACE {
+            let has_lasted = since.elapsed() > GRACE;
+            if has_lasted {
+                trying_since = Instant::now();
+            }
+            if ending == Ending::Closed && has_lasted {
                 // Most often an idle timeout or a proxy's reload, which callers need never notice.
                 let mut again = std::pin::pin!(establish(&address, &access));
-                pause = FIRST_PAUSE;
                 attempt = match tokio::time::timeout(GRACE, &mut again).await {
                     Ok(attempt) => attempt,
                     Err(_) => {
@@ -101,8 +105,7 @@ async fn maintain(
             }
             state.send_replace(Some(Err(error)));
         }
-        tokio::time::sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        tokio::time::sleep(RECONNECT.jittered(trying_since.elapsed(), 0.5)).await;
         attempt = establish(&address, &access).await;
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::Keeper;
 use crate::{
     Key, RedisError, Value,
+    backoff::Backoff,
     clock::micros,
     error::Result,
     gate::{Gate, Offer, Scanned},
@@ -28,7 +29,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long peers get to answer before this process scans.
 const PEER_PATIENCE: Duration = Duration::from_millis(500);
 const MIN_PAUSE: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_secs(60);
+const RESCAN: Backoff = Backoff { first: MIN_PAUSE, growth: 1.0, longest: Duration::from_secs(60) };
 
 struct Task<'a, K, V> {
     core: &'a Core<K, V>,
@@ -37,13 +38,14 @@ struct Task<'a, K, V> {
     /// The gate's doubts when this process last asked its peers.
     asked: Option<u64>,
     not_before: Instant,
-    retry: Duration,
+    /// When the first of the scans that have failed in a row ended.
+    failing_since: Option<Instant>,
 }
 
 pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     let Some((gate, keeper)) = &core.gate else { return };
     let mut task =
-        Task { core: &core, gate, keeper, asked: None, not_before: Instant::now(), retry: MIN_PAUSE };
+        Task { core: &core, gate, keeper, asked: None, not_before: Instant::now(), failing_since: None };
     loop {
         match &core.fleet {
             Some(fleet) if fleet.log.is_current(Instant::now()) => {
@@ -124,9 +126,9 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         match self.gate.rebuild().await {
             Ok(()) => self.installed(was_trusted, "scanned"),
             Err(error) => {
-                tracing::debug!(retry_in = ?self.retry, "a scan failed");
-                self.not_before = Instant::now() + self.retry.max(began.elapsed());
-                self.retry = MAX_RETRY.min(self.retry * 2);
+                let pause = RESCAN.after(self.failing_since.get_or_insert_with(Instant::now).elapsed());
+                tracing::debug!(retry_in = ?pause, "a scan failed");
+                self.not_before = Instant::now() + pause.max(began.elapsed());
                 *self.keeper.failure.lock() = Some(error.clone());
                 self.keeper.readiness.send_modify(|readiness| _ = readiness.get_or_insert(Err(error)));
             }
@@ -192,7 +194,7 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         if was_trusted {
             self.keeper.strikes.store(0, Relaxed);
         }
-        self.retry = MIN_PAUSE;
+        self.failing_since = None;
         *self.keeper.failure.lock() = None;
         self.keeper.readiness.send_replace(Some(Ok(())));
         let keys = self.gate.built().map(|built| built.filter.keys());

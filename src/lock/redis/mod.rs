@@ -17,11 +17,13 @@ use self::{member::Member, request::Request};
 use super::backend::{Acquired, Backend, Tell};
 use crate::{
     Redis,
+    backoff::Backoff,
     clock::RedisClock,
     error::{Error, Result, require},
 };
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const POLL: Backoff =
+    Backoff { first: Duration::ZERO, growth: 1.0 / 16.0, longest: Duration::from_millis(50) };
 const INTRODUCTIONS: Duration = Duration::from_millis(100);
 const SAME_SERVER: &str = "two of its servers are the same one; give independent servers";
 
@@ -97,13 +99,13 @@ impl Backend for Quorum {
                     (Err(error), None) | (Err(error @ Error::Setting { .. }), _) => return Err(error),
                     (Ok(false), Some(tell)) => {
                         tell(Error::Held);
-                        sleep((began.elapsed() / 16).min(LONGEST_PAUSE).mul_f64(fastrand::f64())).await;
+                        sleep(POLL.jittered(began.elapsed(), 1.0)).await;
                         tried = request.try_acquire().await;
                     }
                     // A new request for each try would leave a release to be delivered for each.
                     (Err(error), Some(tell)) => {
                         tell(error);
-                        sleep(LONGEST_PAUSE).await;
+                        sleep(POLL.longest).await;
                         tried = request.undo_and_try_again().await;
                     }
                 }
