@@ -10,7 +10,7 @@ pub(crate) const GLANCE: Duration = Duration::from_millis(250);
 /// Trouble is over once it has been gone for this long.
 const CALM: Duration = Duration::from_secs(1);
 /// Trouble that comes back within this time must then stay away for as long.
-pub(crate) const PROBATION: Duration = Duration::from_secs(60);
+const PROBATION: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum News {
@@ -51,5 +51,21 @@ impl Alarm {
         };
         *state = next;
         news
+    }
+}
+
+/// For trouble that is an event rather than a state. It is reported once a minute at most.
+#[derive(Default)]
+pub(crate) struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    /// Whether to report this occurrence.
+    pub fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= PROBATION);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 }

@@ -12,6 +12,27 @@ local function inspect(key)
   end
 end
 
+-- A lease, given as a function of its token, since the leases of one claim differ only in that.
+local function leases_until(lapses, stamp)
+  local after_token = struct.pack(LEASE, 1, NOBODY, lapses, stamp):sub(10)
+  return function(token)
+    return '\1' .. token .. after_token
+  end
+end
+
+local function is_held_by(key, token)
+  return redis.pcall('GETRANGE', key, '0', '8') == '\1' .. token
+end
+
+local function set_lapse(key, lapses)
+  redis.call('SETRANGE', key, '9', struct.pack('>I8', lapses))
+end
+
+-- Whether there is a row whose load began before this position.
+local function began_before(header, position)
+  return #header == 37 and struct.unpack('>I8', header, 6) < position
+end
+
 local function has_expired(header, now)
   return #header == 37 and struct.unpack('>I8', header, 30) <= now
 end

@@ -2,15 +2,17 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Once,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use parking_lot::Mutex;
 
-use crate::{Error, alarm::Alarm, cause::Panic, row::PerValue};
+use crate::{
+    Error,
+    alarm::{Alarm, Throttle},
+    cause::Panic,
+    row::PerValue,
+};
 
 pub(crate) struct Failures {
     cache: String,
@@ -20,7 +22,8 @@ pub(crate) struct Failures {
     alarm: Alarm,
     /// Whether the alarm is on. While it is off, a load that succeeds takes no lock.
     is_alarmed: AtomicBool,
-    lost_invalidation: Once,
+    lost_invalidations: Throttle,
+    overflows: Throttle,
 }
 
 impl Failures {
@@ -31,7 +34,8 @@ impl Failures {
             latest: Mutex::new(None),
             alarm: Alarm::default(),
             is_alarmed: false.into(),
-            lost_invalidation: Once::new(),
+            lost_invalidations: Throttle::default(),
+            overflows: Throttle::default(),
         }
     }
 
@@ -60,9 +64,19 @@ impl Failures {
     /// Notes an invalidation that will never be made, and that has no caller to tell.
     pub fn note_lost_invalidation(&self, error: &Error) {
         let cause = if let Error::Closed = error { "the cache is closed" } else { "an unusable key" };
-        self.lost_invalidation.call_once(|| {
+        if self.lost_invalidations.allows() {
             tracing::warn!(parent: None, cache = self.cache, cause, "a write could not be followed by its invalidation");
-        });
+        }
+    }
+
+    /// Notes that the invalidations waiting for Redis have been replaced by a `clear`.
+    pub fn note_overflow(&self) {
+        if self.overflows.allows() {
+            tracing::warn!(
+                cache = self.cache,
+                "too many invalidations are waiting for Redis, so the whole cache is cleared instead"
+            );
+        }
     }
 
     #[inline]

@@ -148,12 +148,14 @@ async fn a_lost_shard_is_told_and_is_not_over_because_other_shards_answer() {
 }
 
 #[tokio::test]
-async fn an_overflow_of_invalidations_is_told_without_their_keys() {
+async fn overflows_of_invalidations_are_told_once_and_without_their_keys() {
     let (log, mut world) = (Log::capture(), World::one_server().await);
     let cache: Cache<String, u8> = world.builder("rows").await.build().await.unwrap();
     world.kill();
     log.until(CUT_OFF).await;
-    cache.invalidate_many((0..9_000).map(|id| format!("SECRET{id:8000}"))).await.unwrap_err();
+    for _ in 0..2 {
+        cache.invalidate_many((0..9_000).map(|id| format!("SECRET{id:8000}"))).await.unwrap_err();
+    }
     log.assert_is(&[CUT_OFF, "the whole cache is cleared"]);
     assert!(!log.text().contains("SECRET"));
 }

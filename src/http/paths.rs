@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::{sip, sip128};
 use tokio::time::Instant;
 
+use super::reply::Status;
 use crate::{
     Builder, Cache,
     error::{Error, Result},
@@ -59,11 +60,11 @@ impl Paths {
         self.cache.core.peek(&path, |hot| hot.value.as_deref().copied())?
     }
 
-    /// Whether it has heard every invalidation. They come by this cache's log, which may be on another
-    /// shard than that of the pages.
+    /// The status of a fresh page. It goes by this cache's log, which carries the invalidations, and may
+    /// be on another shard than that of the pages.
     #[inline]
-    pub fn is_current(&self, now: Instant) -> bool {
-        self.cache.core.is_current(now)
+    pub fn hit_status(&self, now: Instant) -> Status {
+        if self.cache.core.is_current(now) { Status::HIT } else { Status::CUT_OFF }
     }
 
     /// A new one is short-lived, so that paths with no page soon leave nothing behind.

@@ -137,8 +137,7 @@ impl Shared {
                 }
                 let (page, now) = (stored.page()?, Instant::now());
                 core.counters.count(Event::L1Hit);
-                let status = if self.paths.is_current(now) { Status::HIT } else { Status::CUT_OFF };
-                Some(Some(reply::from_page(page, now - hot.born, status, ask)))
+                Some(Some(reply::from_page(page, now - hot.born, self.paths.hit_status(now), ask)))
             });
             if let Some(response) = found?? {
                 return Some(response);

@@ -189,8 +189,7 @@ impl<E: Send + 'static> Visit<E> {
         let status = match source {
             Source::Loader => Status::COLLAPSED,
             _ if now >= life.expires => Status::STALE,
-            _ if self.layer.paths.is_current(now) => Status::HIT,
-            _ => Status::CUT_OFF,
+            _ => self.layer.paths.hit_status(now),
         };
         reply::from_page(page, now - life.born, status, self.ask.get())
     }

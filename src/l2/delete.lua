@@ -7,7 +7,7 @@ for i, key in ipairs(KEYS) do
     local token, _, lease_stamp, header = inspect(key)
     spared = token
       and (token == NOBODY or lease_stamp >= before)
-      and (#header < 37 or struct.unpack('>I8', header, 6) >= before)
+      and not began_before(header, before)
   end
   done[i] = spared and 0 or redis.call('DEL', key)
 end

@@ -3,10 +3,10 @@
 -- Gives 1 if granted, 0 if the caller should look again, and -1 if Redis is full.
 local lease_ms, floor, stamp = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local lapses = now + lease_ms * 1000
-local after_token = struct.pack(LEASE, 1, NOBODY, lapses, stamp):sub(10)
+local lease_of = leases_until(lapses, stamp)
 
 local function claim(key, token, seen)
-  local lease = '\1' .. token .. after_token
+  local lease = lease_of(token)
   local created = seen == '' and redis.pcall('SET', key, lease, 'PX', lease_ms, 'NX')
   if created and created.ok then
     return 1

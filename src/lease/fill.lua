@@ -5,7 +5,7 @@
 local done, full = {}, false
 for i, key in ipairs(KEYS) do
   local token, lifetime_ms, entry = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
-  done[i] = redis.pcall('GETRANGE', key, '0', '8') == '\1' .. token and 1 or 0
+  done[i] = is_held_by(key, token) and 1 or 0
   if done[i] == 1 then
     -- After one write, Redis stops checking a script's memory, so a refusal must be remembered.
     if entry ~= '' and not full then

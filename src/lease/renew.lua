@@ -3,8 +3,8 @@
 local lease_ms, done = ARGV[1], {}
 for i, key in ipairs(KEYS) do
   done[i] = 0
-  if inspect(key) == ARGV[1 + i] then
-    redis.call('SETRANGE', key, 9, struct.pack('>I8', now + lease_ms * 1000))
+  if is_held_by(key, ARGV[1 + i]) then
+    set_lapse(key, now + lease_ms * 1000)
     redis.call('PEXPIRE', key, lease_ms, 'GT')
     done[i] = 1
   end

@@ -35,11 +35,7 @@ impl<K: Key, V: Value> Core<K, V> {
         let asked_to_clear = ids.is_none();
         let (clears, delivery) = self.fleet.as_ref().map(|fleet| fleet.outbox.post(ids)).unzip();
         if clears == Some(true) && !asked_to_clear {
-            let cache = self.names.name();
-            tracing::warn!(
-                cache,
-                "too many invalidations are waiting for Redis, so the whole cache is cleared instead"
-            );
+            self.failures.note_overflow();
         }
         if clears.unwrap_or(asked_to_clear) {
             self.forget_all();

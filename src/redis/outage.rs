@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Redis, RedisError};
-use crate::alarm::{Alarm, News, PROBATION};
+use crate::alarm::{Alarm, News, Throttle};
 
 /// A master that is away for less than this is only being connected to.
 const GRACE: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ struct State {
     blames_a_setting: bool,
     shard: Alarm,
     shard_away_since: Option<Instant>,
-    gap_told: Option<Instant>,
+    gaps: Throttle,
 }
 
 /// Held by each cache that is cut off. The outage lasts until all are dropped.
@@ -71,9 +71,7 @@ impl Redis {
 
     /// Notes that a cache's change log no longer held its place.
     pub(crate) fn note_gap(&self) {
-        let mut state = self.0.outage.0.lock();
-        if state.gap_told.is_none_or(|told| told.elapsed() >= PROBATION) {
-            state.gap_told = Some(Instant::now());
+        if self.0.outage.0.lock().gaps.allows() {
             tracing::warn!(
                 parent: None, redis = ?self,
                 "part of a change log was lost, as in a flush, an eviction or a failover: its cache drops \
