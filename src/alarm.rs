@@ -1,4 +1,4 @@
-//! Decides when trouble is news, so that a state that flaps can't flood the log.
+//! Decides when trouble is worth an event, so that a state that flaps can't cause a flood of them.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// How often to look at a state that tells nobody when it changes.
-pub(crate) const GLANCE: Duration = Duration::from_millis(250);
+pub(crate) const CHECK_EVERY: Duration = Duration::from_millis(250);
 /// Trouble is over once it has been gone for this long.
 const CALM: Duration = Duration::from_secs(1);
 /// Trouble that comes back within this time must then stay away for as long.
 const PROBATION: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum News {
+pub(crate) enum Transition {
     Began,
     Ended,
 }
@@ -36,18 +36,18 @@ enum State {
 
 impl Alarm {
     /// Notes whether there is trouble now. Its end is found only by a later call.
-    pub fn note(&self, is_wrong: bool) -> Option<News> {
+    pub fn note(&self, is_wrong: bool) -> Option<Transition> {
         let (mut state, now) = (self.0.lock(), Instant::now());
         let (next, news) = match (&*state, is_wrong) {
             (&State::On { calm, .. }, true) => (State::On { seen: now, calm }, None),
             (&State::On { seen, calm }, false) if now - seen >= calm => {
-                (State::Off { since: now }, Some(News::Ended))
+                (State::Off { since: now }, Some(Transition::Ended))
             }
             (_, false) => return None,
             (&State::Off { since }, true) if now - since < PROBATION => {
-                (State::On { seen: now, calm: PROBATION }, Some(News::Began))
+                (State::On { seen: now, calm: PROBATION }, Some(Transition::Began))
             }
-            (_, true) => (State::On { seen: now, calm: CALM }, Some(News::Began)),
+            (_, true) => (State::On { seen: now, calm: CALM }, Some(Transition::Began)),
         };
         *state = next;
         news

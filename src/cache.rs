@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result},
     loader,
     metrics::Publisher,
-    path::{self, Answer, Begun, Core, OwnLoad, Purpose},
+    path::{self, Answer, Core, OwnLoad, Purpose, Started},
     upkeep::Upkeep,
 };
 
@@ -107,17 +107,17 @@ impl<K: Key, V: Value> Cache<K, V> {
         // Asked before as well as after: catching up in between says nothing of the row that was read.
         let was_current = self.core.is_current(now);
         let may_be_behind = || !(was_current && self.core.is_current(now));
-        if let Some((value, born)) = self.core.hit(key, |hot| (hot.value.clone(), hot.born)) {
-            return Ok(Lookup { value, source: Source::L1, age: now - born, stale: may_be_behind() });
+        if let Some((value, loaded_at)) = self.core.hit(key, |hot| (hot.value.clone(), hot.loaded_at)) {
+            return Ok(Lookup { value, source: Source::L1, age: now - loaded_at, stale: may_be_behind() });
         }
         let begun = self.begin(key, now, None);
-        let began_here = matches!(&begun, Ok(Begun::Flying(flight, _)) if flight.plan.started >= now);
+        let began_here = matches!(&begun, Ok(Started::Flying(flight, _)) if flight.state.started >= now);
         let Answer { row, source } = self.finish(begun, now).await?;
         let stale = match source {
             Source::Loader => may_be_behind() && !began_here,
-            _ => may_be_behind() || now >= row.life.expires,
+            _ => may_be_behind() || now >= row.life.fresh_until,
         };
-        Ok(Lookup { value: row.value, source, age: now - row.life.born, stale })
+        Ok(Lookup { value: row.value, source, age: now - row.life.loaded_at, stale })
     }
 
     /// The rows that exist among `keys`, in one trip to Redis and, with a
@@ -310,7 +310,7 @@ impl<K: Key, V: Value> Cache<K, V> {
         Self { upkeep: Arc::new(Upkeep::start(core.clone(), publisher).await), core }
     }
 
-    fn begin<Q>(&self, key: &Q, now: Instant, load: OwnLoad<V>) -> Result<Begun<K, V>>
+    fn begin<Q>(&self, key: &Q, now: Instant, load: OwnLoad<V>) -> Result<Started<K, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
@@ -322,11 +322,11 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// Waits for the answer, within the timeout of a call that `started` then, and counts it.
-    async fn finish(&self, begun: Result<Begun<K, V>>, started: Instant) -> Result<Answer<V>> {
+    async fn finish(&self, begun: Result<Started<K, V>>, started: Instant) -> Result<Answer<V>> {
         let core = &self.core;
         let answer = match begun {
-            Ok(Begun::Answered(answer)) => Ok(answer),
-            Ok(ref begun @ Begun::Flying(ref flight, _)) => match flight.outcome.get() {
+            Ok(Started::Answered(answer)) => Ok(answer),
+            Ok(ref begun @ Started::Flying(ref flight, _)) => match flight.outcome.get() {
                 Some(outcome) => outcome.clone(),
                 None => tokio::time::timeout_at(started + core.timeout, flight.outcome.wait())
                     .await

@@ -62,9 +62,9 @@ pub(crate) struct Entry<'a> {
 pub(crate) struct Header {
     pub version: u32,
     pub stamp: Position,
-    pub born: Micros,
-    pub due: Micros,
-    pub expires: Micros,
+    pub loaded_at: Micros,
+    pub refresh_at: Micros,
+    pub fresh_until: Micros,
 }
 
 impl<'a> Entry<'a> {
@@ -84,9 +84,9 @@ impl<'a> Entry<'a> {
         Some(Header {
             version: fields.get_u32(),
             stamp: fields.get_u64(),
-            born: fields.get_u64(),
-            due: fields.get_u64(),
-            expires: fields.get_u64(),
+            loaded_at: fields.get_u64(),
+            refresh_at: fields.get_u64(),
+            fresh_until: fields.get_u64(),
         })
     }
 
@@ -150,7 +150,7 @@ impl Draft {
     pub fn finish(mut self, header: Header) -> Vec<u8> {
         let mut fields = &mut self.0[LEASE_BYTES + 1..SHAPE_AT];
         fields.put_u32(header.version);
-        for number in [header.stamp, header.born, header.due, header.expires] {
+        for number in [header.stamp, header.loaded_at, header.refresh_at, header.fresh_until] {
             fields.put_u64(number);
         }
         self.0
@@ -193,7 +193,7 @@ pub(crate) fn bytes_of<V: Value>(header: Header, value: Option<&V>) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    const HEADER: Header = Header { version: 2, stamp: 3, born: 4, due: 5, expires: 6 };
+    const HEADER: Header = Header { version: 2, stamp: 3, loaded_at: 4, refresh_at: 5, fresh_until: 6 };
 
     #[derive(Debug, PartialEq, Serialize, serde::Deserialize)]
     struct User {

@@ -11,11 +11,11 @@ const SHARDS: usize = 64;
 /// About a million keys under way in all.
 const SHARD_LIMIT: usize = 16 * 1024;
 
-/// One trip for one key, by `plan`. No caller owns it.
+/// One trip to Redis and the loader, for one key. No caller owns it.
 pub(crate) struct Flight<K, P, T> {
     pub key: K,
     pub hash: u64,
-    pub plan: P,
+    pub state: P,
     pub outcome: SetOnce<T>,
 }
 
@@ -42,7 +42,7 @@ impl<K, P, T> Flights<K, P, T> {
     }
 
     pub fn lock(&self, hash: u64) -> MutexGuard<'_, Shard<K, P, T>> {
-        // The table goes by the hash's two ends.
+        // A shard's own table uses the lowest and highest bits of the hash, so the shard is chosen by others.
         self.0[(hash >> 32) as usize % SHARDS].lock()
     }
 
@@ -66,11 +66,11 @@ impl<K, P, T> Shard<K, P, T> {
     }
 
     /// `None` if too many are under way.
-    pub fn start(&mut self, hash: u64, key: K, plan: P) -> Option<Arc<Flight<K, P, T>>> {
+    pub fn start(&mut self, hash: u64, key: K, state: P) -> Option<Arc<Flight<K, P, T>>> {
         if self.0.len() >= SHARD_LIMIT {
             return None;
         }
-        let flight = Arc::new(Flight { key, hash, plan, outcome: SetOnce::new() });
+        let flight = Arc::new(Flight { key, hash, state, outcome: SetOnce::new() });
         self.0.insert_unique(hash, flight.clone(), |flight| flight.hash);
         Some(flight)
     }

@@ -27,7 +27,10 @@ pub fn decode(bytes: &[u8]) {
 fn entry(bytes: &[u8]) {
     let Some(entry) = Entry::parse(bytes) else { return };
     let clock = RedisClock::observe(Instant::now(), entry.lease_stamp);
-    let times = entry.header().into_iter().flat_map(|header| [header.born, header.due, header.expires]);
+    let times = entry
+        .header()
+        .into_iter()
+        .flat_map(|header| [header.loaded_at, header.refresh_at, header.fresh_until]);
     times.chain([entry.lease_lapses]).for_each(|time| _ = clock.to_redis(clock.to_local(time)));
     let _ = (entry.fingerprint(), entry.value::<Sample>(), entry.value::<serde_json::Value>());
 }
@@ -70,12 +73,12 @@ mod tests {
     }
 
     fn header() -> impl Strategy<Value = Header> {
-        any::<(u32, [u64; 4])>().prop_map(|(version, [stamp, born, due, expires])| Header {
+        any::<(u32, [u64; 4])>().prop_map(|(version, [stamp, loaded_at, refresh_at, fresh_until])| Header {
             version,
             stamp,
-            born,
-            due,
-            expires,
+            loaded_at,
+            refresh_at,
+            fresh_until,
         })
     }
 
@@ -131,7 +134,7 @@ mod tests {
 
     #[test]
     fn deep_nesting_is_refused_before_the_stack_runs_out() {
-        let header = Header { version: 0, stamp: 0, born: 0, due: 0, expires: 0 };
+        let header = Header { version: 0, stamp: 0, loaded_at: 0, refresh_at: 0, fresh_until: 0 };
         let mut bytes = entry::bytes_of(header, Some(&()));
         bytes.splice(bytes.len() - 1.., std::iter::repeat_n(0x91, 1 << 20));
         assert_eq!(Entry::parse(&bytes).unwrap().value::<serde_json::Value>(), None);

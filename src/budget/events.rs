@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use tokio::time::Instant;
 
 use super::{Inner, Priority};
-use crate::alarm::GLANCE;
+use crate::alarm::CHECK_EVERY;
 
 impl Inner {
     /// Work of a low priority is often refused, and that alone is worth no event.
@@ -27,7 +27,7 @@ impl Inner {
 /// Reports the end of the overload. That takes a task, since it may end with no caller left to notice.
 async fn tell_the_end(budget: Weak<Inner>) {
     loop {
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(CHECK_EVERY).await;
         let Some(budget) = budget.upgrade() else { return };
         if budget.refusing.note(budget.is_overloaded()).is_some() {
             return tracing::info!(budget = budget.name, "the overload is over: no miss is being refused");

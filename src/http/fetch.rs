@@ -51,7 +51,7 @@ impl<E: Send + 'static> Visit<E> {
         let standing = stop.and_then(|stop| self.own_page(&stop.probe, stop.row.as_ref()));
         let validating = standing.filter(|page| policy::has_validators(&page.headers));
         let row = standing.and(stop).and_then(|stop| stop.row.as_ref());
-        let is_fresh = row.is_some_and(|row| asked < row.life.expires);
+        let is_fresh = row.is_some_and(|row| asked < row.life.fresh_until);
         let mut headers = ask.headers.clone();
         let takes_conditions = self.may_load() && (role != Role::Alone || standing.is_some());
         if takes_conditions {

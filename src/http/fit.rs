@@ -36,13 +36,13 @@ impl<'a> Fit<'a> {
         let (terms, now) = (&page.terms, Instant::now());
         let leeway =
             terms.while_revalidating.max(wishes.max_stale.filter(|_| !terms.strict).unwrap_or_default());
-        let is_servable = now < life.expires + leeway;
+        let is_servable = now < life.fresh_until + leeway;
         // A client that limits the age takes nothing stale, unless it says how much.
         let tolerance = wishes.max_stale.or(wishes.max_age.and(Some(Duration::ZERO)));
         let is_wanted = !wishes.no_cache
-            && tolerance.is_none_or(|time| now < life.expires + time)
-            && wishes.max_age.is_none_or(|age| terms.age + (now - life.born) <= age)
-            && wishes.min_fresh.is_none_or(|time| now + time < life.expires);
+            && tolerance.is_none_or(|time| now < life.fresh_until + time)
+            && wishes.max_age.is_none_or(|age| terms.age + (now - life.loaded_at) <= age)
+            && wishes.min_fresh.is_none_or(|time| now + time < life.fresh_until);
         let is_born_stale = (terms.fresh + terms.while_revalidating).is_zero();
         match (is_servable, is_wanted, is_born_stale) {
             (true, true, _) => Self::Usable(page, *life),

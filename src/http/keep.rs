@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Source,
     error::Result,
-    path::{Begun, Revision},
+    path::{Revision, Started},
     row::Row,
     stats::Event,
 };
@@ -55,11 +55,11 @@ impl<E: Send + 'static> Visit<E> {
     pub fn keep_warm(self: &Arc<Self>, found: Stop, passed: Vec<Stop>, source: Source) {
         let (core, now) = (&self.layer.pages.core, Instant::now());
         if let Some(row) = found.row.as_ref().filter(|_| source == Source::L2) {
-            self.extend_generation(&found.probe, row.life.ends - now);
+            self.extend_generation(&found.probe, row.life.stale_until - now);
         }
         let ending = passed.into_iter().rev().zip(1..).filter_map(|(stop, distance)| {
             let life = stop.row.as_ref()?.life;
-            (now + (life.expires - life.due) / (2 * distance) >= life.ends).then_some(stop)
+            (now + (life.fresh_until - life.refresh_at) / (2 * distance) >= life.stale_until).then_some(stop)
         });
         let stops = [found].into_iter().chain(ending);
         let due = stops.filter(|_| self.may_load()).find_map(|Stop { probe, slot, row }| {
@@ -109,7 +109,7 @@ impl<E: Send + 'static> Visit<E> {
     }
 
     /// Stores it, unless the slot has something as good, or something for other requests.
-    fn put(self: &Arc<Self>, stop: &Stop, stored: Stored) -> Option<Begun<Slot, Stored>> {
+    fn put(self: &Arc<Self>, stop: &Stop, stored: Stored) -> Option<Started<Slot, Stored>> {
         let (visit, probe, new) = (self.clone(), stop.probe, Arc::new(stored));
         let is_news = move |new: &Stored, row: &Row<Stored>| {
             let Some(old) = row.value.as_deref() else { return true };
@@ -119,9 +119,9 @@ impl<E: Send + 'static> Visit<E> {
                         && old.body == new.body
                         && head::have_same_validators(&old.headers, &new.headers))
                 }
-                (Some(_), _) => row.life.born <= visit.began,
+                (Some(_), _) => row.life.loaded_at <= visit.began,
                 (None, Some(_)) => true,
-                (None, None) => Instant::now() >= row.life.due,
+                (None, None) => Instant::now() >= row.life.refresh_at,
             };
             is_news && probe.past(old, visit.ask.get(), &visit.layer.rules).is_none()
         };

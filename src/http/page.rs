@@ -151,7 +151,8 @@ mod tests {
     use crate::http::paths::{Generation, PathId};
 
     fn bytes<V: crate::Value>(value: &V) -> Vec<u8> {
-        let header = crate::entry::Header { version: 0, stamp: 0, born: 0, due: 0, expires: 0 };
+        let header =
+            crate::entry::Header { version: 0, stamp: 0, loaded_at: 0, refresh_at: 0, fresh_until: 0 };
         crate::entry::bytes_of(header, Some(value)).split_off(70)
     }
 

@@ -97,7 +97,7 @@ impl Paths {
             row.value
                 .as_deref()
                 .copied()
-                .filter(|generation| generation.id == id && row.life.expires < needed)
+                .filter(|generation| generation.id == id && row.life.fresh_until < needed)
         };
         let extend =
             move |row: Option<&Row<Generation>>| Some(Arc::new(Generation { lifetime, ..short(row?)? }));

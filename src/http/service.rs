@@ -137,7 +137,7 @@ impl Shared {
                 }
                 let (page, now) = (stored.page()?, Instant::now());
                 core.counters.count(Event::L1Hit);
-                Some(Some(reply::from_page(page, now - hot.born, self.paths.hit_status(now), ask)))
+                Some(Some(reply::from_page(page, now - hot.loaded_at, self.paths.hit_status(now), ask)))
             });
             if let Some(response) = found?? {
                 return Some(response);

@@ -29,7 +29,7 @@ use crate::{
     Source,
     budget::{Demand, Priority},
     error::{Error, Result},
-    path::{Answer, Begun, Purpose, Revision},
+    path::{Answer, Purpose, Revision, Started},
     row::{Life, Row},
     stats::Event,
 };
@@ -63,7 +63,7 @@ pub(super) struct Stop {
 }
 
 /// The request's latest read, in which there may be a page to fall back on.
-type Latest = Option<(Probe, Begun<Slot, Stored>)>;
+type Latest = Option<(Probe, Started<Slot, Stored>)>;
 
 impl<E: Send + 'static> Visit<E> {
     pub fn new(layer: Arc<Shared>, ask: OwnedAsk, handler: Handler<E>, priority: Priority) -> Arc<Self> {
@@ -188,10 +188,10 @@ impl<E: Send + 'static> Visit<E> {
         core.count_answer(source, &life, now);
         let status = match source {
             Source::Loader => Status::COLLAPSED,
-            _ if now >= life.expires => Status::STALE,
+            _ if now >= life.fresh_until => Status::STALE,
             _ => self.layer.paths.hit_status(now),
         };
-        reply::from_page(page, now - life.born, status, self.ask.get())
+        reply::from_page(page, now - life.loaded_at, status, self.ask.get())
     }
 
     /// The page that was to be replaced, if it may stand in for an error, and has not been invalidated.
@@ -200,7 +200,7 @@ impl<E: Send + 'static> Visit<E> {
         let row = begun.seen()?;
         let page = self
             .own_page(probe, Some(&row))
-            .filter(|page| Instant::now() < row.life.expires + page.terms.if_error)?;
+            .filter(|page| Instant::now() < row.life.fresh_until + page.terms.if_error)?;
         let generation = self.layer.paths.current(self.path).await.ok()?;
         (generation.id == probe.generation.id).then(|| self.hit(page, row.life, Source::L1))
     }

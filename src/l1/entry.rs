@@ -21,7 +21,7 @@ pub(crate) struct Entry<K, V> {
     pub(super) seat: OnceLock<Seat<K, V>>,
     /// An estimate: only a sample of the hits in the front is counted.
     hits: AtomicU32,
-    /// Microseconds after its birth, before which no other refresh may start.
+    /// Microseconds after its load, before which no other refresh may start.
     next_refresh: AtomicU64,
 }
 
@@ -44,7 +44,7 @@ impl<K, V> Entry<K, V> {
 
     /// Until then it is fresh, and a hit starts no refresh.
     pub(super) fn settled(&self) -> Instant {
-        self.next_refresh().max(self.row.life.due).min(self.row.life.expires)
+        self.next_refresh().max(self.row.life.refresh_at).min(self.row.life.fresh_until)
     }
 
     pub fn may_refresh(&self, now: Instant) -> bool {
@@ -52,13 +52,14 @@ impl<K, V> Entry<K, V> {
     }
 
     fn next_refresh(&self) -> Instant {
-        self.row.life.born + Duration::from_micros(self.next_refresh.load(Relaxed))
+        self.row.life.loaded_at + Duration::from_micros(self.next_refresh.load(Relaxed))
     }
 
     /// Spaces out the attempts, so that a failing loader is not called for every hit.
     pub fn note_refresh(&self, now: Instant) {
         let life = &self.row.life;
-        let pause = ((life.expires - life.due) / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
-        self.next_refresh.store(micros(now + pause - life.born), Relaxed);
+        let pause = ((life.fresh_until - life.refresh_at) / 4)
+            .clamp(Duration::from_millis(50), Duration::from_secs(1));
+        self.next_refresh.store(micros(now + pause - life.loaded_at), Relaxed);
     }
 }

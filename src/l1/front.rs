@@ -20,7 +20,7 @@ const PAGE_SETS: usize = 256;
 pub(crate) struct Hot<K, V> {
     pub(super) key: K,
     pub value: Option<Arc<V>>,
-    pub born: Instant,
+    pub loaded_at: Instant,
     pub(super) generation: u32,
     pub(super) hits: AtomicU32,
     /// Until this reading of the front's clock, a hit needs nothing else done.

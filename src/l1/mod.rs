@@ -114,9 +114,16 @@ impl<K: Key, V: Value> L1<K, V> {
             return;
         }
         let seat = entry.seat.get_or_init(|| {
-            let (key, value, born) = (entry.key.clone(), entry.row.value.clone(), entry.row.life.born);
-            let hot =
-                Hot { key, value, born, generation: entry.generation, hits: 0.into(), settled: 0.into() };
+            let (key, value, loaded_at) =
+                (entry.key.clone(), entry.row.value.clone(), entry.row.life.loaded_at);
+            let hot = Hot {
+                key,
+                value,
+                loaded_at,
+                generation: entry.generation,
+                hits: 0.into(),
+                settled: 0.into(),
+            };
             self.front.seat(hash, hot)
         });
         seat.hot.hits.store(entry.hits(), Ordering::Relaxed);
@@ -144,8 +151,8 @@ impl<K: Key, V: Value> L1<K, V> {
     }
 
     /// Removes the key's row only if it is the one that was loaded at that moment.
-    pub fn remove_if_born(&self, hash: u64, key: &K, born: Instant) {
-        if self.get(hash, key).is_some_and(|entry| entry.row.life.born == born) {
+    pub fn remove_if_loaded_at(&self, hash: u64, key: &K, loaded_at: Instant) {
+        if self.get(hash, key).is_some_and(|entry| entry.row.life.loaded_at == loaded_at) {
             self.remove(hash, key);
         }
     }

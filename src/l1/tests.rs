@@ -8,8 +8,11 @@ use crate::row::Life;
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn row(value: u64, lifetime: Duration) -> Row<u64> {
-    let (born, end) = (Instant::now(), Instant::now() + lifetime);
-    Row { value: Some(value.into()), life: Life { born, due: end, expires: end, ends: end } }
+    let (loaded_at, end) = (Instant::now(), Instant::now() + lifetime);
+    Row {
+        value: Some(value.into()),
+        life: Life { loaded_at, refresh_at: end, fresh_until: end, stale_until: end },
+    }
 }
 
 fn store_hot(l1: &L1<u64, u64>, key: u64, row: &Row<u64>) {
@@ -40,7 +43,7 @@ fn an_outdated_entry_leaves_the_front_at_once() {
 fn the_coarse_clock_does_not_serve_past_a_deadline() {
     let (l1, row) = (L1::new(Bound::Entries(10), true), row(7, Duration::from_millis(200)));
     store_hot(&l1, 1, &row);
-    while Instant::now() < row.life.expires {
+    while Instant::now() < row.life.fresh_until {
         std::thread::yield_now();
     }
     assert_eq!(in_front(&l1, 1), None);

@@ -93,16 +93,21 @@ impl L2 {
         let Some(value) = (header.version == self.version).then(|| entry.value::<V>()).flatten() else {
             return Found { undecodable: true, ..found };
         };
-        let [born, due, expires] = [header.born, header.due, header.expires].map(|time| clock.to_local(time));
-        let life = lifetimes.bound(value.as_ref(), Life { born: born.min(now), due, expires, ends: expires });
+        let [loaded_at, refresh_at, fresh_until] =
+            [header.loaded_at, header.refresh_at, header.fresh_until].map(|time| clock.to_local(time));
+        let life = lifetimes.bound(
+            value.as_ref(),
+            Life { loaded_at: loaded_at.min(now), refresh_at, fresh_until, stale_until: fresh_until },
+        );
         found.stamp = header.stamp;
-        found.row = (now < life.ends).then(|| Row { value: value.map(Arc::new), life });
+        found.row = (now < life.stale_until).then(|| Row { value: value.map(Arc::new), life });
         found
     }
 
     pub fn encode(&self, draft: Draft, life: &Life, stamp: Position, clock: RedisClock) -> Vec<u8> {
-        let [born, due, expires] = [life.born, life.due, life.expires].map(|moment| clock.to_redis(moment));
-        draft.finish(Header { version: self.version, stamp, born, due, expires })
+        let [loaded_at, refresh_at, fresh_until] =
+            [life.loaded_at, life.refresh_at, life.fresh_until].map(|moment| clock.to_redis(moment));
+        draft.finish(Header { version: self.version, stamp, loaded_at, refresh_at, fresh_until })
     }
 
     /// Deletes each key, unless it comes with a position and its load began there or later.

@@ -39,11 +39,11 @@ pub(crate) struct Follower {
 impl Follower {
     /// Runs until it is dropped.
     pub async fn run(mut self, log: &Log, apply: impl Fn(Change)) {
-        let mut doorbell = log.redis.doorbell();
+        let mut stream_waiter = log.redis.stream_waiter();
         loop {
             match self.beat(log, &apply).await {
                 Ok(()) if self.reported.is_none() => {}
-                Ok(()) => doorbell.wait(&log.stream, self.position, HEARTBEAT).await,
+                Ok(()) => stream_waiter.wait(&log.stream, self.position, HEARTBEAT).await,
                 Err(_) => tokio::time::sleep(RETRY).await,
             }
         }

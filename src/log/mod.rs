@@ -16,7 +16,7 @@ use std::{
 use bytes::Bytes;
 pub(crate) use delivered::{Delivered, Repeats};
 pub(crate) use follower::{Change, Follower};
-pub(crate) use outbox::{Outbox, Parcel};
+pub(crate) use outbox::{Batch, Outbox};
 use parking_lot::Mutex;
 pub(crate) use record::{ANYONE, Record};
 use tokio::{sync::watch, time::Instant};

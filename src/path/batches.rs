@@ -37,8 +37,8 @@ impl<K: Key, V: Value> Batches<K, V> {
         let mut open = self.open.lock();
         for job in jobs {
             let (priority, alone) = {
-                let wish = job.flight.plan.wish.lock();
-                (wish.demand.priority, wish.load.is_some() || job.loads_alone || self.max_size == 1)
+                let request = job.flight.state.request.lock();
+                (request.demand.priority, request.load.is_some() || job.loads_alone || self.max_size == 1)
             };
             let current = open[priority as usize].upgrade().filter(|_| !alone);
             let Some(job) = (match current {
@@ -64,12 +64,12 @@ impl<K: Key, V: Value> Batch<K, V> {
     fn push(&self, job: Job<K, V>, max_size: usize) -> Option<Job<K, V>> {
         let mut jobs = self.jobs.lock();
         let Some(jobs) = jobs.as_mut().filter(|jobs| jobs.len() < max_size) else { return Some(job) };
-        let mut wish = job.flight.plan.wish.lock();
-        wish.watcher = Some(self.raised.clone());
-        if !jobs.is_empty() && wish.demand.parent.strong_count() > 0 {
+        let mut request = job.flight.state.request.lock();
+        request.watcher = Some(self.raised.clone());
+        if !jobs.is_empty() && request.demand.parent.strong_count() > 0 {
             self.raised.notify_one();
         }
-        drop(wish);
+        drop(request);
         jobs.push(job);
         None
     }
@@ -105,7 +105,7 @@ impl<K: Key, V: Value> Batch<K, V> {
             }
         };
         let jobs = self.jobs.lock().take().unwrap_or_default();
-        jobs.iter().for_each(|job| job.flight.plan.wish.lock().watcher = None);
+        jobs.iter().for_each(|job| job.flight.state.request.lock().watcher = None);
         (permit, jobs)
     }
 
@@ -113,6 +113,6 @@ impl<K: Key, V: Value> Batch<K, V> {
         let jobs = self.jobs.lock();
         jobs.iter()
             .flatten()
-            .fold(false, |raised, job| demand.raise(&job.flight.plan.wish.lock().demand) | raised)
+            .fold(false, |raised, job| demand.raise(&job.flight.state.request.lock().demand) | raised)
     }
 }

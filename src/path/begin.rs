@@ -12,9 +12,9 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::{
-    Answer, Core, Flight, Job, Plan, Purpose,
+    Answer, Core, Flight, FlightState, Job, Purpose,
     cycles::{self, Wait},
-    job::{Flights, Wish},
+    job::{Flights, LoadRequest},
 };
 use crate::{
     Budget, Key, Source, Value,
@@ -28,7 +28,7 @@ use crate::{
     stats::Event,
 };
 
-pub(crate) enum Begun<K, V> {
+pub(crate) enum Started<K, V> {
     Answered(Answer<V>),
     /// With the wait of the loader call that is asking, if it is one.
     Flying(Arc<Flight<K, V>>, #[expect(dead_code, reason = "it counts while it lives")] Option<Arc<Wait>>),
@@ -81,7 +81,7 @@ impl<K: Key, V: Value> Core<K, V> {
         purpose: Purpose,
         load: OwnLoad<V>,
         jobs: &mut Jobs<K, V>,
-    ) -> Result<Begun<K, V>>
+    ) -> Result<Started<K, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
@@ -89,17 +89,25 @@ impl<K: Key, V: Value> Core<K, V> {
         let hash = self.l1.hash(key);
         let mut flights = self.lock(hash)?;
 
-        if let Some(entry) = self.l1.get(hash, key).filter(|entry| now < entry.row.life.ends) {
+        if let Some(entry) = self.l1.get(hash, key).filter(|entry| now < entry.row.life.stale_until) {
             let answer = Answer { row: entry.row.clone(), source: Source::L1 };
             jobs.extend(self.refresh_if_due(&mut flights, &entry, now, load));
-            return Ok(Begun::Answered(answer));
+            return Ok(Started::Answered(answer));
         }
 
         let key = key.to_owned();
         let priority = match (purpose, self.verdict(&key, purpose, now)) {
             (Purpose::Miss | Purpose::Warm, Verdict::Absent) => {
-                let life = Life { born: now, due: now, expires: now + self.timeout, ends: now };
-                return Ok(Begun::Answered(Answer { row: Row { value: None, life }, source: Source::Gate }));
+                let life = Life {
+                    loaded_at: now,
+                    refresh_at: now,
+                    fresh_until: now + self.timeout,
+                    stale_until: now,
+                };
+                return Ok(Started::Answered(Answer {
+                    row: Row { value: None, life },
+                    source: Source::Gate,
+                }));
             }
             (Purpose::Miss, Verdict::Maybe) => Priority::Ordinary,
             (Purpose::Miss, Verdict::Unlikely) => Priority::Low,
@@ -113,8 +121,8 @@ impl<K: Key, V: Value> Core<K, V> {
         if let Some(flight) = flights.find::<K>(hash, &key) {
             return self.join(flight, purpose, demand, load, now);
         }
-        let job = self.start(&mut flights, key, plan(now, None, demand, load), purpose)?;
-        let begun = Begun::waiting_for(&job.flight, purpose);
+        let job = self.start(&mut flights, key, new_state(now, None, demand, load), purpose)?;
+        let begun = Started::waiting_for(&job.flight, purpose);
         jobs.push(job);
         begun
     }
@@ -130,24 +138,24 @@ impl<K: Key, V: Value> Core<K, V> {
         mut demand: Demand,
         load: OwnLoad<V>,
         now: Instant,
-    ) -> Result<Begun<K, V>> {
-        if let Some(standing) =
-            flight.plan.standing.as_deref().filter(|standing| now < standing.row.life.ends)
+    ) -> Result<Started<K, V>> {
+        if let Some(current) =
+            flight.state.current.as_deref().filter(|current| now < current.row.life.stale_until)
         {
-            return Ok(Begun::Answered(standing.clone()));
+            return Ok(Started::Answered(current.clone()));
         }
-        let begun = Begun::waiting_for(flight, purpose)?;
-        let mut wish = flight.plan.wish.lock();
-        if demand.priority >= Priority::Ordinary && wish.demand.priority >= Priority::Ordinary {
+        let begun = Started::waiting_for(flight, purpose)?;
+        let mut request = flight.state.request.lock();
+        if demand.priority >= Priority::Ordinary && request.demand.priority >= Priority::Ordinary {
             demand.priority = Priority::Shared;
         }
-        if wish.demand.raise(&demand)
-            && let Some(watcher) = &wish.watcher
+        if request.demand.raise(&demand)
+            && let Some(watcher) = &request.watcher
         {
             watcher.notify_one();
         }
-        if self.loader.is_none() && wish.load.is_none() {
-            wish.load = load.and_then(|load| load());
+        if self.loader.is_none() && request.load.is_none() {
+            request.load = load.and_then(|load| load());
         }
         self.counters.count(Event::Coalesced);
         Ok(begun)
@@ -157,7 +165,7 @@ impl<K: Key, V: Value> Core<K, V> {
         self: &Arc<Self>,
         flights: &mut Flights<K, V>,
         key: K,
-        plan: Plan<V>,
+        state: FlightState<V>,
         purpose: Purpose,
     ) -> Result<Job<K, V>> {
         // Also without Redis, so that a key that works in a test works in production.
@@ -165,7 +173,7 @@ impl<K: Key, V: Value> Core<K, V> {
         key::verify(&key, json)?;
         let redis_key = self.fleet.as_ref().map(|_| self.names.row(json));
         let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
-        let flight = flights.start(self.l1.hash::<K>(&key), key, plan).ok_or(full)?;
+        let flight = flights.start(self.l1.hash::<K>(&key), key, state).ok_or(full)?;
         let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
         Ok(Job {
             core: self.clone(),
@@ -196,7 +204,7 @@ impl<K: Key, V: Value> Core<K, V> {
             Source::L2 => Event::L2Hit,
             Source::Loader => Event::Loaded,
         });
-        if now >= life.expires && source != Source::Loader {
+        if now >= life.fresh_until && source != Source::Loader {
             self.counters.count(Event::StaleHit);
         }
     }
@@ -215,22 +223,27 @@ impl<K: Key, V: Value> Core<K, V> {
     }
 }
 
-pub(super) fn plan<V>(
+pub(super) fn new_state<V>(
     started: Instant,
-    standing: Option<Answer<V>>,
+    current: Option<Answer<V>>,
     demand: Demand,
     load: OwnLoad<V>,
-) -> Plan<V> {
+) -> FlightState<V> {
     let load = load.and_then(|load| load());
-    let wish = Wish { demand, load, watcher: None, has_called_loader: false, seen: None };
-    Plan { started, standing: standing.map(Box::new), wish: Mutex::new(wish), waiters: Default::default() }
+    let request = LoadRequest { demand, load, watcher: None, has_called_loader: false, seen: None };
+    FlightState {
+        started,
+        current: current.map(Box::new),
+        request: Mutex::new(request),
+        waiters: Default::default(),
+    }
 }
 
-impl<K: Key, V: Value> Begun<K, V> {
+impl<K: Key, V: Value> Started<K, V> {
     /// Fails if the caller is a loader for which the flight is itself waiting. Nobody waits for a refresh.
     pub(super) fn waiting_for(flight: &Arc<Flight<K, V>>, purpose: Purpose) -> Result<Self> {
         let is_awaited = !matches!(purpose, Purpose::Refresh(_));
-        let wait = if is_awaited { cycles::wait_for(&flight.plan.waiters)? } else { None };
+        let wait = if is_awaited { cycles::wait_for(&flight.state.waiters)? } else { None };
         Ok(Self::Flying(flight.clone(), wait))
     }
 
@@ -245,12 +258,12 @@ impl<K: Key, V: Value> Begun<K, V> {
     /// queue, and for this one that is a refusal.
     pub fn lateness(&self, budget: &Budget) -> Error {
         match self {
-            Self::Flying(flight, _) if flight.plan.wish.lock().watcher.is_some() => budget.refuse(),
+            Self::Flying(flight, _) if flight.state.request.lock().watcher.is_some() => budget.refuse(),
             _ => Error::Timeout,
         }
     }
 
     pub fn has_called_loader(&self) -> bool {
-        matches!(self, Self::Flying(flight, _) if flight.plan.wish.lock().has_called_loader)
+        matches!(self, Self::Flying(flight, _) if flight.state.request.lock().has_called_loader)
     }
 }

@@ -21,19 +21,19 @@ impl<K: Key, V: Value> Core<K, V> {
         let ids: Vec<Id> = keys.iter().filter_map(encode).collect();
         ids.iter().for_each(|id| self.announce(id));
         // The outbox goes first: a flight that starts before it knows is detached below.
-        let delivery = self.post(Some(ids));
+        let delivery = self.enqueue(Some(ids));
         keys.iter().for_each(|key| self.forget(key));
         async { delivery.await.and(refusal.map_or(Ok(()), Err)) }
     }
 
     pub fn clear(&self) -> impl Future<Output = Result<()>> + use<K, V> {
-        self.post(None)
+        self.enqueue(None)
     }
 
-    fn post(&self, ids: Option<Vec<Id>>) -> impl Future<Output = Result<()>> + use<K, V> {
+    fn enqueue(&self, ids: Option<Vec<Id>>) -> impl Future<Output = Result<()>> + use<K, V> {
         let closed = self.closed.load(Ordering::Relaxed);
         let asked_to_clear = ids.is_none();
-        let (clears, delivery) = self.fleet.as_ref().map(|fleet| fleet.outbox.post(ids)).unzip();
+        let (clears, delivery) = self.fleet.as_ref().map(|fleet| fleet.outbox.enqueue(ids)).unzip();
         if clears == Some(true) && !asked_to_clear {
             self.failures.note_overflow();
         }

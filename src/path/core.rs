@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Answer, Batches, Job, Plan,
+    Answer, Batches, FlightState, Job,
     store::{Codec, Filling},
 };
 use crate::{
@@ -35,7 +35,7 @@ pub(crate) struct Core<K, V> {
     pub names: Namespace,
     pub l1: L1<K, V>,
     pub gate: Option<(Gate<K>, Keeper<K>)>,
-    pub flights: Flights<K, Plan<V>, Result<Answer<V>>>,
+    pub flights: Flights<K, FlightState<V>, Result<Answer<V>>>,
     /// Without Redis, the shared stages are absent.
     pub fleet: Option<Fleet<K, V>>,
     pub budget: Budget,

@@ -41,7 +41,7 @@ pub(crate) struct Waiters(Mutex<Vec<Weak<Wait>>>);
 
 impl<K, V> AsRef<Waiters> for Flight<K, V> {
     fn as_ref(&self) -> &Waiters {
-        &self.plan.waiters
+        &self.state.waiters
     }
 }
 
@@ -111,9 +111,10 @@ pub(super) async fn fail_those_in_a_cycle<K: Key, V: Value>(
 
 /// `None` unless a probe is due, and the job is holding up some lease.
 fn next_probe<K, V>(job: &mut Job<K, V>) -> Option<Probe> {
-    let (plan, now) = (&job.flight.plan, Instant::now());
-    let holder = job.holder.filter(|_| now - job.probed.map_or(plan.started, |(_, at)| at) >= PROBE_EVERY)?;
-    let calls = held_up_by(plan.waiters.calls());
+    let (state, now) = (&job.flight.state, Instant::now());
+    let holder =
+        job.holder.filter(|_| now - job.probed.map_or(state.started, |(_, at)| at) >= PROBE_EVERY)?;
+    let calls = held_up_by(state.waiters.calls());
     let held_up: Vec<_> = calls.iter().flat_map(|call| &call.0).filter_map(|(_, lease)| *lease).collect();
     if held_up.is_empty() {
         return None;

@@ -20,9 +20,9 @@ use crate::{
     row::Row,
 };
 
-pub(crate) type Flight<K, V> = flight::Flight<K, Plan<V>, Result<Answer<V>>>;
+pub(crate) type Flight<K, V> = flight::Flight<K, FlightState<V>, Result<Answer<V>>>;
 
-pub(crate) type Flights<K, V> = flight::Shard<K, Plan<V>, Result<Answer<V>>>;
+pub(crate) type Flights<K, V> = flight::Shard<K, FlightState<V>, Result<Answer<V>>>;
 
 pub(crate) struct Answer<V> {
     pub row: Row<V>,
@@ -36,16 +36,17 @@ impl<V> Clone for Answer<V> {
 }
 
 /// What a flight's callers can see, and change, while it is under way.
-pub(crate) struct Plan<V> {
+pub(crate) struct FlightState<V> {
     pub started: Instant,
     /// In a refresh, the row being replaced. Callers take it rather than wait.
-    pub standing: Option<Box<Answer<V>>>,
-    pub wish: Mutex<Wish<V>>,
+    pub current: Option<Box<Answer<V>>>,
+    pub request: Mutex<LoadRequest<V>>,
     /// The loader calls that are waiting for this flight.
     pub waiters: Waiters,
 }
 
-pub(crate) struct Wish<V> {
+/// What the callers ask of the load. Each that joins may add to it.
+pub(crate) struct LoadRequest<V> {
     pub demand: Demand,
     /// From `get_with`.
     pub load: Option<Load<V>>,
@@ -66,7 +67,7 @@ pub(crate) enum Purpose {
     Audit,
 }
 
-/// Whoever holds the job must land it. One that is dropped fails its flight, so no caller hangs.
+/// Whoever holds the job must complete it. One that is dropped fails its flight, so no caller hangs.
 pub(crate) struct Job<K, V> {
     pub core: Arc<Core<K, V>>,
     pub flight: Arc<Flight<K, V>>,
@@ -99,12 +100,12 @@ impl<K: Key, V: Value> Job<K, V> {
     }
 
     pub fn waited(&self) -> Duration {
-        self.flight.plan.started.elapsed()
+        self.flight.state.started.elapsed()
     }
 
     /// When the latest of its callers stops waiting for the budget. `None` if it has had no caller.
     pub fn deadline(&self) -> Option<Instant> {
-        self.flight.plan.wish.lock().demand.deadline
+        self.flight.state.request.lock().demand.deadline
     }
 
     pub fn in_lane(self, fleet: &Fleet<K, V>) -> (usize, Self) {
@@ -113,11 +114,11 @@ impl<K: Key, V: Value> Job<K, V> {
 
     /// The row from L2, if it ends this job.
     pub fn accept(&mut self, row: Option<Row<V>>, stamp: Position, now: Instant) -> Option<Row<V>> {
-        let plan = &self.flight.plan;
-        match (&mut self.revising, &plan.standing) {
-            (Some(revising), _) => revising.consider(row, Some(stamp), &mut plan.wish.lock()),
-            (None, Some(standing)) if now < standing.row.life.ends => {
-                row.filter(|row| row.life.renews(&standing.row.life, now))
+        let state = &self.flight.state;
+        match (&mut self.revising, &state.current) {
+            (Some(revising), _) => revising.consider(row, Some(stamp), &mut state.request.lock()),
+            (None, Some(current)) if now < current.row.life.stale_until => {
+                row.filter(|row| row.life.renews(&current.row.life, now))
             }
             _ => row,
         }
@@ -129,15 +130,15 @@ impl<K: Key, V: Value> Job<K, V> {
     }
 
     /// Stores the row in L1, unless its key was invalidated meanwhile, and tells the callers.
-    pub fn land(self, row: Row<V>, source: Source) {
-        self.land_then(row, source, |_| ());
+    pub fn complete(self, row: Row<V>, source: Source) {
+        self.complete_then(row, source, |_| ());
     }
 
-    /// As `land`, and if the row is stored, runs `then` before the key's lock is released.
-    pub fn land_then(self, row: Row<V>, source: Source, then: impl FnOnce(&mut Flights<K, V>)) {
+    /// As `complete`, and if the row is stored, runs `then` before the key's lock is released.
+    pub fn complete_then(self, row: Row<V>, source: Source, then: impl FnOnce(&mut Flights<K, V>)) {
         let hits = if let Purpose::Refresh(hits) = self.purpose { hits } else { 0 };
         self.end(Ok(Answer { row: row.clone(), source }), |flights, is_attached| {
-            if is_attached && row.life.ends > row.life.born {
+            if is_attached && row.life.stale_until > row.life.loaded_at {
                 self.core.l1.insert(self.flight.hash, &self.flight.key, &row, hits);
                 then(flights);
             } else {
@@ -152,8 +153,8 @@ impl<K: Key, V: Value> Job<K, V> {
     }
 
     fn remove_replaced(&self) {
-        if let Some(standing) = &self.flight.plan.standing {
-            self.core.l1.remove_if_born(self.flight.hash, &self.flight.key, standing.row.life.born);
+        if let Some(current) = &self.flight.state.current {
+            self.core.l1.remove_if_loaded_at(self.flight.hash, &self.flight.key, current.row.life.loaded_at);
         }
     }
 

@@ -23,8 +23,8 @@ mod store;
 use std::{pin::pin, sync::Arc};
 
 pub(crate) use batches::Batches;
-pub(crate) use begin::{Begun, OwnLoad};
-pub(crate) use job::{Answer, Flight, Job, Plan, Purpose};
+pub(crate) use begin::{OwnLoad, Started};
+pub(crate) use job::{Answer, Flight, FlightState, Job, Purpose};
 pub(crate) use revise::Revision;
 use tokio::time::Instant;
 
@@ -67,8 +67,8 @@ async fn read<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
         let found = fleet.l2.decode(bytes.as_deref(), view.floor, view.clock, &core.lifetimes, now);
         job.holder = found.lease;
         match job.accept(found.row, found.stamp, now) {
-            Some(row) if now < row.life.due || job.revising.is_some() => job.land(row, Source::L2),
-            Some(row) => core.land_due(job, row, &mut refreshes),
+            Some(row) if now < row.life.refresh_at || job.revising.is_some() => job.complete(row, Source::L2),
+            Some(row) => core.complete_and_refresh(job, row, &mut refreshes),
             None if found.lease.is_some() => waiting.push(job),
             None => {
                 core.counters.add(Event::Undecodable, found.undecodable.into());

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     Answer, Core, Job, Purpose,
-    begin::{Jobs, OwnLoad, plan},
+    begin::{Jobs, OwnLoad, new_state},
     job::Flights,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 const REREAD_AGE: Duration = Duration::from_secs(5);
 
 struct Refresh<V> {
-    standing: Answer<V>,
+    current: Answer<V>,
     priority: Priority,
     hits: u32,
 }
@@ -36,20 +36,20 @@ impl<K: Key, V: Value> Core<K, V> {
         load: OwnLoad<V>,
     ) -> Option<Job<K, V>> {
         let (priority, hits) = self.attempt(entry, now, load.is_some())?;
-        let standing = Answer { row: entry.row.clone(), source: Source::L1 };
-        self.refresh(flights, &entry.key, Refresh { standing, priority, hits }, load)
+        let current = Answer { row: entry.row.clone(), source: Source::L1 };
+        self.refresh(flights, &entry.key, Refresh { current, priority, hits }, load)
     }
 
     /// How to refresh the key's row now, if a hit on one with this `life` should. Attempts are spaced out.
     pub fn refresh_of(&self, key: &K, life: &Life, now: Instant) -> Option<(Purpose, Demand)> {
-        if now < life.due && self.is_current(now) {
+        if now < life.refresh_at && self.is_current(now) {
             return None;
         }
         let hash = self.l1.hash(key);
         let flights = self.lock(hash).ok().filter(|flights| flights.find(hash, key).is_none())?;
         let (priority, hits) = match self.l1.get(hash, key) {
             Some(entry) => self.attempt(&entry, now, true)?,
-            None => (now >= life.due).then_some((Priority::Ordinary, 0))?,
+            None => (now >= life.refresh_at).then_some((Priority::Ordinary, 0))?,
         };
         drop(flights);
         Some((Purpose::Refresh(hits), Demand::background(priority, Some(self.queue_deadline(now)))))
@@ -67,12 +67,12 @@ impl<K: Key, V: Value> Core<K, V> {
         let life = &entry.row.life;
         if !has_load && self.loader.is_none() {
             None
-        } else if now >= life.due {
+        } else if now >= life.refresh_at {
             entry.may_refresh(now).then_some(if entry.is_hot() { Priority::Hot } else { Priority::Ordinary })
         } else {
             (!self.is_current(now)
                 && entry.is_hot()
-                && now - life.born > REREAD_AGE
+                && now - life.loaded_at > REREAD_AGE
                 && entry.may_refresh(now)
                 && self.may_reread())
             .then_some(Priority::Low)
@@ -99,20 +99,20 @@ impl<K: Key, V: Value> Core<K, V> {
         }
         let now = Instant::now();
         let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
-        let plan = plan(now, Some(refresh.standing), demand, load);
-        let job = self.start(flights, key.clone(), plan, Purpose::Refresh(refresh.hits)).ok()?;
+        let state = new_state(now, Some(refresh.current), demand, load);
+        let job = self.start(flights, key.clone(), state, Purpose::Refresh(refresh.hits)).ok()?;
         self.counters.count(Event::Refresh);
         Some(job)
     }
 
     /// Ends a job with a row from L2 that is due, and starts the refresh that a hit in L1 would.
-    pub(super) fn land_due(self: &Arc<Self>, job: Job<K, V>, row: Row<V>, jobs: &mut Jobs<K, V>) {
+    pub(super) fn complete_and_refresh(self: &Arc<Self>, job: Job<K, V>, row: Row<V>, jobs: &mut Jobs<K, V>) {
         let (flight, answer) = (job.flight.clone(), Answer { row: row.clone(), source: Source::L2 });
-        let mut load = flight.plan.wish.lock().load.take();
+        let mut load = flight.state.request.lock().load.take();
         // Under the same lock as the store, or an invalidation in between would leave its row standing.
-        job.land_then(row, Source::L2, |flights| {
+        job.complete_then(row, Source::L2, |flights| {
             if load.is_some() || self.loader.is_some() {
-                let refresh = Refresh { standing: answer, priority: Priority::Ordinary, hits: 0 };
+                let refresh = Refresh { current: answer, priority: Priority::Ordinary, hits: 0 };
                 jobs.extend(self.refresh(flights, &flight.key, refresh, Some(&mut || load.take())));
             }
         });

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Answer, Begun, Core, Job, Purpose, begin::plan, job::Wish, store::store};
+use super::{Answer, Core, Job, Purpose, Started, begin::new_state, job::LoadRequest, store::store};
 use crate::{
     Key, Source, Value,
     budget::{Demand, Priority},
@@ -48,16 +48,16 @@ impl<V> Revising<V> {
         &mut self,
         row: Option<Row<V>>,
         stamp: Option<Position>,
-        wish: &mut Wish<V>,
+        request: &mut LoadRequest<V>,
     ) -> Option<Row<V>> {
         let revision = (self.revise)(row.as_ref());
-        self.note(revision, stamp.filter(|_| row.is_some()), wish);
-        wish.seen = row.clone().map(Box::new).or(wish.seen.take());
+        self.note(revision, stamp.filter(|_| row.is_some()), request);
+        request.seen = row.clone().map(Box::new).or(request.seen.take());
         row.filter(|_| self.only_looks())
     }
 
-    fn note(&mut self, revision: Revision<V>, stamp: Option<Position>, wish: &mut Wish<V>) {
-        (self.next, wish.load) = match revision {
+    fn note(&mut self, revision: Revision<V>, stamp: Option<Position>, request: &mut LoadRequest<V>) {
+        (self.next, request.load) = match revision {
             Revision::Keep => (Next::Nothing, None),
             Revision::Load(load) => (Next::Load, Some(load)),
             Revision::Put(value) => (Next::Put(value, stamp), None),
@@ -77,30 +77,30 @@ impl<K: Key, V: Value> Core<K, V> {
         purpose: Purpose,
         demand: Demand,
         revise: impl Fn(Option<&Row<V>>) -> Revision<V> + Send + Sync + 'static,
-    ) -> Result<Begun<K, V>> {
+    ) -> Result<Started<K, V>> {
         let (hash, now) = (self.l1.hash(key), Instant::now());
         let mut flights = self.lock(hash)?;
         let flight = flights.find(hash, key);
         let held = self.l1.get(hash, key).map(|entry| entry.row.clone());
-        let held = held.or_else(|| flight?.plan.wish.lock().seen.as_deref().cloned());
-        let held = held.filter(|row| now < row.life.ends);
+        let held = held.or_else(|| flight?.state.request.lock().seen.as_deref().cloned());
+        let held = held.filter(|row| now < row.life.stale_until);
         let revision = match (revise(held.as_ref()), &held, flight) {
             (Revision::Keep, Some(row), _) => {
-                return Ok(Begun::Answered(Answer { row: row.clone(), source: Source::L1 }));
+                return Ok(Started::Answered(Answer { row: row.clone(), source: Source::L1 }));
             }
             (_, _, Some(flight)) => return self.join(flight, purpose, demand, None, now),
             (revision, ..) => revision,
         };
 
-        let mut plan = plan(now, None, demand, None);
+        let mut state = new_state(now, None, demand, None);
         let mut revising = Revising { revise: Box::new(revise), next: Next::Nothing };
-        revising.note(revision, None, plan.wish.get_mut());
-        plan.wish.get_mut().seen = held.map(Box::new);
-        let mut job = self.start(&mut flights, key.clone(), plan, purpose)?;
+        revising.note(revision, None, state.request.get_mut());
+        state.request.get_mut().seen = held.map(Box::new);
+        let mut job = self.start(&mut flights, key.clone(), state, purpose)?;
         drop(flights);
         job.revising = Some(Box::new(revising));
         self.counters.add(Event::Refresh, matches!(purpose, Purpose::Refresh(_)).into());
-        let begun = Begun::waiting_for(&job.flight, purpose);
+        let begun = Started::waiting_for(&job.flight, purpose);
         super::dispatch(self, vec![job]);
         begun
     }
@@ -110,18 +110,18 @@ impl<K: Key, V: Value> Core<K, V> {
         self: &Arc<Self>,
         key: &K,
         amend: impl Fn(Option<&Row<V>>) -> Option<Arc<V>> + Send + Sync + 'static,
-    ) -> Result<Begun<K, V>> {
+    ) -> Result<Started<K, V>> {
         let demand = Demand::background(Priority::Background, None);
         self.revise(key, Purpose::Miss, demand, move |row| amend(row).map_or(Revision::Keep, Revision::Put))
     }
 }
 
-impl<K, V> Begun<K, V> {
+impl<K, V> Started<K, V> {
     /// The last row that was found under the key, whatever came of it.
     pub fn seen(&self) -> Option<Row<V>> {
         match self {
             Self::Answered(answer) => Some(answer.row.clone()),
-            Self::Flying(flight, _) => flight.plan.wish.lock().seen.as_deref().cloned(),
+            Self::Flying(flight, _) => flight.state.request.lock().seen.as_deref().cloned(),
         }
     }
 }

@@ -32,19 +32,19 @@ pub(super) fn hold_back_invalidated<K: Key, V: Value>(
     fleet: &Fleet<K, V>,
     mut jobs: Vec<Job<K, V>>,
 ) -> Vec<Job<K, V>> {
-    fn is_owed<K: Key, V: Value>(core: &Core<K, V>, fleet: &Fleet<K, V>, job: &Job<K, V>) -> bool {
-        fleet.outbox.owes(core.names.id_of(job.key_in_redis()))
+    fn is_pending<K: Key, V: Value>(core: &Core<K, V>, fleet: &Fleet<K, V>, job: &Job<K, V>) -> bool {
+        fleet.outbox.is_pending(core.names.id_of(job.key_in_redis()))
     }
-    let held: Vec<_> = jobs.extract_if(.., |job| is_owed(core, fleet, job)).collect();
+    let held: Vec<_> = jobs.extract_if(.., |job| is_pending(core, fleet, job)).collect();
     if let Some(core) = held.first().map(|job| job.core.clone()) {
         tokio::spawn(async move {
             let Some(fleet) = &core.fleet else { return };
             fleet.outbox.settle().await;
-            let (mut owed, delivered): (Vec<_>, Vec<_>) =
-                held.into_iter().partition(|job| is_owed(&core, fleet, job));
-            owed.iter_mut().for_each(|job| job.redis_key = None);
+            let (mut pending, delivered): (Vec<_>, Vec<_>) =
+                held.into_iter().partition(|job| is_pending(&core, fleet, job));
+            pending.iter_mut().for_each(|job| job.redis_key = None);
             fleet.reads.submit(delivered.into_iter().map(|job| job.in_lane(fleet)));
-            super::queue(&core, owed);
+            super::queue(&core, pending);
         });
     }
     jobs
@@ -77,9 +77,9 @@ pub(super) async fn call_loader<K: Key, V: Value>(
     let Some(first) = jobs.first() else { return Ok(Default::default()) };
     let mut own = None;
     for job in jobs {
-        let mut wish = job.flight.plan.wish.lock();
-        wish.has_called_loader = true;
-        own = wish.load.take();
+        let mut request = job.flight.state.request.lock();
+        request.has_called_loader = true;
+        own = request.load.take();
     }
     if own.is_none() && core.loader.is_none() {
         return Err(Error::NoLoader);

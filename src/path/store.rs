@@ -65,13 +65,14 @@ impl<K: Key, V: Value> Filling<K, V> {
         let fill = match (&outcome, draft) {
             // A reviser's load gives nothing when it has learnt nothing about the row.
             (Ok(Row { value: None, .. }), _) if job.revising.is_some() => Fill::Leave,
-            (Ok(Row { life, .. }), Some(draft)) if now < life.ends => {
-                Fill::Store(fleet.l2.encode(draft, life, lease.stamp, view.clock), life.ends - now)
+            (Ok(Row { life, .. }), Some(draft)) if now < life.stale_until => {
+                Fill::Store(fleet.l2.encode(draft, life, lease.stamp, view.clock), life.stale_until - now)
             }
             _ => Fill::Remove,
         };
         // A reviser judges a row's age for itself.
-        let last = |row: &Row<V>| if job.revising.is_some() { row.life.ends } else { row.life.expires };
+        let last =
+            |row: &Row<V>| if job.revising.is_some() { row.life.stale_until } else { row.life.fresh_until };
         let last = outcome.as_ref().ok().map(last).filter(|last| *last < now + SLOWEST_FILL);
         let _expiry = last.map(|last| job.detach_at(last));
         let (lane, job) = job.in_lane(fleet);
@@ -84,7 +85,7 @@ impl<K: Key, V: Value> Ending<K, V> {
     pub fn complete(self, revoked: bool) {
         match self.outcome {
             Ok(row) if revoked => self.job.report(Ok(Answer { row, source: Source::Loader })),
-            Ok(row) => self.job.land(row, Source::Loader),
+            Ok(row) => self.job.complete(row, Source::Loader),
             Err(error) => self.job.fail_and_remove(error),
         }
     }
@@ -150,8 +151,8 @@ impl Codec {
 
 /// Whether the `error` ends the stale value that the job was to replace.
 pub(super) fn ends_stale_value<K, V>(job: &Job<K, V>, error: &Error) -> bool {
-    let (Some(may_hide), Some(standing)) = (&job.core.lifetimes.stale_if, &job.flight.plan.standing) else {
+    let (Some(may_hide), Some(current)) = (&job.core.lifetimes.stale_if, &job.flight.state.current) else {
         return false;
     };
-    Instant::now() >= standing.row.life.expires && !may_hide(error)
+    Instant::now() >= current.row.life.fresh_until && !may_hide(error)
 }

@@ -8,7 +8,7 @@ use redis::Value;
 use super::{
     RedisError, RedisResult,
     connection::Connection,
-    greeting::greet,
+    handshake::open,
     parse,
     routes::{Layout, Publisher},
     url::Address,
@@ -46,7 +46,7 @@ pub(super) async fn follow(publisher: Publisher, seeds: Vec<Address>) {
             survey.layout
         }));
         tokio::time::sleep(PAUSES[0]).await;
-        let _ = tokio::time::timeout(PAUSES[1], publisher.routes.suspected.notified()).await;
+        let _ = tokio::time::timeout(PAUSES[1], publisher.routes.layout_in_doubt.notified()).await;
     }
 }
 
@@ -68,7 +68,7 @@ async fn survey(publisher: &Publisher, seeds: &[Address], nodes: &[Address]) -> 
     let access = &publisher.routes.access;
     let others = seeds.iter().chain(fastrand::choose_multiple(nodes, 3));
     let asking =
-        others.map(|address| Box::pin(async move { ask(&greet(address, access).await?, address).await }));
+        others.map(|address| Box::pin(async move { ask(&open(address, access).await?, address).await }));
     Ok(select_ok(asking.collect::<Vec<_>>()).await?.0)
 }
 

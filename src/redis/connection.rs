@@ -35,14 +35,15 @@ const SILENT_TICKS: u32 = 7;
 pub(super) struct Connection {
     commands: MultiplexedConnection,
     driver: Arc<Driver>,
-    pulse: Arc<Pulse>,
+    liveness: Arc<Liveness>,
     _closing: Arc<DropGuard>,
 }
 
-struct Pulse {
+/// What shows whether the server is still answering, and why the connection ended.
+struct Liveness {
     address: Address,
-    owed: AtomicUsize,
-    heard: AtomicBool,
+    unanswered: AtomicUsize,
+    has_read: AtomicBool,
     ending: OnceLock<Ending>,
     closed: CancellationToken,
 }
@@ -81,22 +82,22 @@ impl Connection {
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         address: &Address,
     ) -> RedisResult<Self> {
-        let pulse = Arc::new(Pulse {
+        let liveness = Arc::new(Liveness {
             address: address.clone(),
-            owed: 0.into(),
-            heard: false.into(),
+            unanswered: 0.into(),
+            has_read: false.into(),
             ending: OnceLock::new(),
             closed: CancellationToken::new(),
         });
-        let listening = pulse.clone();
-        let socket = InspectReader::new(socket, move |_| listening.heard.store(true, Relaxed));
-        // The crate's own greeting would make a proxy hang up.
-        let greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let listening = liveness.clone();
+        let socket = InspectReader::new(socket, move |_| listening.has_read.store(true, Relaxed));
+        // The crate's own handshake would make a proxy hang up.
+        let handshake = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
-        let (commands, driver) = MultiplexedConnection::new_with_config(&greeting, socket, config)
+        let (commands, driver) = MultiplexedConnection::new_with_config(&handshake, socket, config)
             .await
-            .map_err(|_| pulse.error())?;
-        let ((driver, driving), watched) = (Driver::new(driver), pulse.clone());
+            .map_err(|_| liveness.error())?;
+        let ((driver, driving), watched) = (Driver::new(driver), liveness.clone());
         tokio::spawn(async move {
             let _closing = watched.closed.drop_guard_ref();
             tokio::select! {
@@ -105,7 +106,7 @@ impl Connection {
                 () = watched.await_silence() => {}
             }
         });
-        Ok(Self { commands, driver, _closing: pulse.closed.clone().drop_guard().into(), pulse })
+        Ok(Self { commands, driver, _closing: liveness.closed.clone().drop_guard().into(), liveness })
     }
 
     /// An error reply is a [`Value`]. `Err` means that the connection is gone.
@@ -118,34 +119,34 @@ impl Connection {
     }
 
     async fn awaiting<T>(&self, reply: impl Future<Output = redis::RedisResult<T>>) -> RedisResult<T> {
-        struct Owed<'a>(&'a AtomicUsize);
-        impl Drop for Owed<'_> {
+        struct Unanswered<'a>(&'a AtomicUsize);
+        impl Drop for Unanswered<'_> {
             fn drop(&mut self) {
                 self.0.fetch_sub(1, Relaxed);
             }
         }
         // On a busy connection, the task writes many commands at once.
-        let is_alone = self.pulse.owed.fetch_add(1, Relaxed) == 0;
-        let _owed = Owed(&self.pulse.owed);
+        let is_alone = self.liveness.unanswered.fetch_add(1, Relaxed) == 0;
+        let _unanswered = Unanswered(&self.liveness.unanswered);
         let reply = std::pin::pin!(reply);
         let reply = if is_alone { self.driver.writing(reply).await } else { reply.await };
         reply.map_err(|_| {
             self.close();
-            self.pulse.error()
+            self.liveness.error()
         })
     }
 
     pub fn close(&self) {
-        self.pulse.closed.cancel();
+        self.liveness.closed.cancel();
     }
 
     pub fn is_closed(&self) -> bool {
-        self.pulse.closed.is_cancelled()
+        self.liveness.closed.is_cancelled()
     }
 
     pub async fn closed(&self) -> (Ending, RedisError) {
-        self.pulse.closed.cancelled().await;
-        (self.pulse.ending(), self.pulse.error())
+        self.liveness.closed.cancelled().await;
+        (self.liveness.ending(), self.liveness.error())
     }
 }
 
@@ -161,12 +162,12 @@ async fn connect(address: &Address) -> io::Result<TcpStream> {
     select_all([0, 1, 2, 3].map(|earlier| Box::pin(attempt(earlier)))).await.0
 }
 
-impl Pulse {
+impl Liveness {
     async fn await_silence(&self) {
         let mut ticks = 0;
         while ticks < SILENT_TICKS {
             tokio::time::sleep(TICK).await;
-            let silent = !self.heard.swap(false, Relaxed) && self.owed.load(Relaxed) > 0;
+            let silent = !self.has_read.swap(false, Relaxed) && self.unanswered.load(Relaxed) > 0;
             ticks = if silent { ticks + 1 } else { 0 };
         }
         let _ = self.ending.set(Ending::Silent);

@@ -1,4 +1,4 @@
-//! Getting commands to their servers, and trying again where that is the cure.
+//! Getting commands to their servers, and sending them again after a failure that allows it.
 
 use std::sync::Arc;
 
@@ -14,15 +14,16 @@ const MAX_TRIES: u8 = 5;
 
 pub(super) struct Request {
     command: Cmd,
-    trip: Trip,
+    retry: Retry,
 }
 
+/// What it takes to send a request again.
 #[derive(Clone)]
-struct Trip {
-    /// The place of its reply.
+struct Retry {
+    /// The place of its reply among those of the exchange.
     index: usize,
     slot: u16,
-    /// Until it has been spelled out.
+    /// The script that it runs, until that has been sent with its source.
     script: Option<&'static Script>,
     /// Where a Cluster node sent it, and whether that was with an ASK.
     redirected: Option<(Arc<Link>, bool)>,
@@ -32,7 +33,10 @@ struct Trip {
 
 impl Request {
     pub fn new(command: Cmd, script: Option<&'static Script>, slot: u16) -> Self {
-        Self { command, trip: Trip { index: 0, slot, script, redirected: None, may_resend: true, tries: 0 } }
+        Self {
+            command,
+            retry: Retry { index: 0, slot, script, redirected: None, may_resend: true, tries: 0 },
+        }
     }
 }
 
@@ -42,10 +46,10 @@ pub(super) async fn exchange(routes: &Routes, mut requests: Vec<Request>) -> Vec
         return Vec::new();
     }
     let mut replies = vec![Ok(Value::Nil); requests.len()];
-    requests.iter_mut().enumerate().for_each(|(index, request)| request.trip.index = index);
+    requests.iter_mut().enumerate().for_each(|(index, request)| request.retry.index = index);
     for (index, reply) in route(routes, requests).await {
         if reply.is_err() {
-            routes.suspected.notify_one();
+            routes.layout_in_doubt.notify_one();
         }
         replies[index] = reply;
     }
@@ -54,76 +58,77 @@ pub(super) async fn exchange(routes: &Routes, mut requests: Vec<Request>) -> Vec
 
 type Replies = Vec<(usize, RedisResult<Value>)>;
 
-/// One pipeline for each server, side by side.
+/// Sends one pipeline to each server, all at the same time.
 fn route(routes: &Routes, requests: Vec<Request>) -> BoxFuture<'_, Replies> {
     Box::pin(async move {
         let table = routes.table().await;
-        let (mut replies, mut parcels) = (Vec::new(), Vec::<Parcel>::new());
+        let (mut replies, mut batches) = (Vec::new(), Vec::<Batch>::new());
         for request in requests {
-            let link = match &request.trip.redirected {
+            let link = match &request.retry.redirected {
                 Some((link, _)) => Ok(link),
                 None => {
-                    table.as_ref().map_err(Clone::clone).and_then(|table| table.link_for(request.trip.slot))
+                    table.as_ref().map_err(Clone::clone).and_then(|table| table.link_for(request.retry.slot))
                 }
             };
             match link {
-                Err(error) => replies.push((request.trip.index, Err(error))),
+                Err(error) => replies.push((request.retry.index, Err(error))),
                 Ok(link) => {
-                    let place = parcels
+                    let place = batches
                         .iter()
-                        .position(|parcel| Arc::ptr_eq(&parcel.link, link))
+                        .position(|batch| Arc::ptr_eq(&batch.link, link))
                         .unwrap_or_else(|| {
-                            parcels.push(Parcel {
+                            batches.push(Batch {
                                 link: link.clone(),
                                 commands: Pipeline::new(),
-                                trips: Vec::new(),
+                                retries: Vec::new(),
                             });
-                            parcels.len() - 1
+                            batches.len() - 1
                         });
-                    parcels[place].add(request);
+                    batches[place].add(request);
                 }
             }
         }
         replies.extend(
-            join_all(parcels.into_iter().map(|parcel| parcel.deliver(routes))).await.into_iter().flatten(),
+            join_all(batches.into_iter().map(|batch| batch.deliver(routes))).await.into_iter().flatten(),
         );
         replies
     })
 }
 
-struct Parcel {
+/// The requests that go to one server.
+struct Batch {
     link: Arc<Link>,
     commands: Pipeline,
     /// One for each command. `None` for one whose reply is of no use.
-    trips: Vec<Option<Trip>>,
+    retries: Vec<Option<Retry>>,
 }
 
-impl Parcel {
-    fn add(&mut self, Request { command, trip }: Request) {
-        if let Some((_, true)) = trip.redirected {
+impl Batch {
+    fn add(&mut self, Request { command, retry }: Request) {
+        if let Some((_, true)) = retry.redirected {
             self.commands.cmd("ASKING");
-            self.trips.push(None);
+            self.retries.push(None);
         }
         self.commands.add_command(command);
-        self.trips.push(Some(trip));
+        self.retries.push(Some(retry));
     }
 
     async fn deliver(self, routes: &Routes) -> Replies {
-        let Self { link, commands, trips } = self;
+        let Self { link, commands, retries } = self;
         let connection = match link.connection().await {
             Ok(connection) => connection,
             Err(error) => {
-                return trips.iter().flatten().map(|trip| (trip.index, Err(error.clone()))).collect();
+                return retries.iter().flatten().map(|retry| (retry.index, Err(error.clone()))).collect();
             }
         };
-        let outcomes = super::spread(connection.send_all(&commands).await.map(Value::Array), trips.len());
-        let (mut replies, mut again) = (Vec::with_capacity(trips.len()), Vec::new());
-        for ((command, trip), outcome) in commands.cmd_iter().zip(trips).zip(outcomes) {
-            let Some(mut trip) = trip else { continue };
-            let cure = || trip.cure(command, &outcome, routes, &link, &connection);
-            match matches!(outcome, Err(_) | Ok(Value::ServerError(_))).then(cure).flatten() {
-                Some(command) => again.push(Request { command, trip }),
-                None => replies.push((trip.index, outcome.and_then(super::accept))),
+        let outcomes = super::spread(connection.send_all(&commands).await.map(Value::Array), retries.len());
+        let (mut replies, mut again) = (Vec::with_capacity(retries.len()), Vec::new());
+        for ((command, retry), outcome) in commands.cmd_iter().zip(retries).zip(outcomes) {
+            let Some(mut retry) = retry else { continue };
+            let next = || retry.next(command, &outcome, routes, &link, &connection);
+            match matches!(outcome, Err(_) | Ok(Value::ServerError(_))).then(next).flatten() {
+                Some(command) => again.push(Request { command, retry }),
+                None => replies.push((retry.index, outcome.and_then(super::accept))),
             }
         }
         if !again.is_empty() {
@@ -133,9 +138,9 @@ impl Parcel {
     }
 }
 
-impl Trip {
-    /// What to send next, if this failure has a cure. Every command is safe to repeat.
-    fn cure(
+impl Retry {
+    /// The command to send after this failure, if another try can help. Every command is safe to repeat.
+    fn next(
         &mut self,
         command: &Cmd,
         failure: &RedisResult<Value>,
@@ -148,11 +153,11 @@ impl Trip {
             return std::mem::take(&mut self.may_resend).then(|| command.clone());
         };
         match error.code() {
-            "NOSCRIPT" => Some(spell_out(command, self.script.take()?)),
+            "NOSCRIPT" => Some(with_source(command, self.script.take()?)),
             code @ ("MOVED" | "ASK") if routes.access.kind == Kind::Cluster => {
                 let address = cluster::redirection(error.details()?, &link.address)?;
                 self.redirected = Some((routes.link_to(&address), code == "ASK"));
-                routes.suspected.notify_one();
+                routes.layout_in_doubt.notify_one();
                 Some(command.clone())
             }
             code => {
@@ -166,7 +171,7 @@ impl Trip {
 }
 
 /// Turns EVALSHA into EVAL, which also teaches the server the script. Proxies refuse SCRIPT LOAD.
-fn spell_out(by_digest: &Cmd, script: &Script) -> Cmd {
+fn with_source(by_digest: &Cmd, script: &Script) -> Cmd {
     let mut command = redis::cmd("EVAL").arg(script.source()).take();
     for argument in by_digest.args_iter().skip(2) {
         if let Arg::Simple(bytes) = argument {

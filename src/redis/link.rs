@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     RedisError, RedisResult,
     connection::{Connection, Ending},
-    greeting::establish,
+    handshake::establish,
     url::{Access, Address},
 };
 use crate::backoff::Backoff;

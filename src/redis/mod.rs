@@ -3,13 +3,13 @@
 // From the caller down to the socket.
 mod requests;
 
-mod doorbell;
 mod exchange;
 mod routes;
+mod stream_waiter;
 
 mod link;
 
-mod greeting;
+mod handshake;
 
 mod connection;
 mod driver;
@@ -60,7 +60,7 @@ struct Shared {
     addresses: Vec<Address>,
     is_plain: bool,
     routes: Arc<Routes>,
-    wariness: proxy::Wariness,
+    mget_backoff: proxy::MgetBackoff,
     outage: outage::Outage,
     _following: AbortOnDropHandle<()>,
 }
@@ -92,8 +92,8 @@ impl Redis {
             None => tokio::spawn(async move { publisher.publish(Ok(routes::whole(listed[0].clone()))) }),
         };
         let _following = AbortOnDropHandle::new(following);
-        let (wariness, outage) = Default::default();
-        Ok(Self(Arc::new(Shared { addresses, is_plain, routes, wariness, outage, _following })))
+        let (mget_backoff, outage) = Default::default();
+        Ok(Self(Arc::new(Shared { addresses, is_plain, routes, mget_backoff, outage, _following })))
     }
 
     /// A small number that is the same for keys on one server.

@@ -1,4 +1,4 @@
-//! Tells the log of trouble with one Redis: once, however many caches are on it.
+//! The events about trouble with one Redis. Each comes once, however many caches are on it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Redis, RedisError};
-use crate::alarm::{Alarm, News, Throttle};
+use crate::alarm::{Alarm, Throttle, Transition};
 
 /// A master that is away for less than this is only being connected to.
 const GRACE: Duration = Duration::from_secs(1);
@@ -58,11 +58,11 @@ impl Redis {
         let away = self.masters_away();
         state.shard_away_since = (away > 0).then(|| state.shard_away_since.unwrap_or_else(Instant::now));
         match state.shard.note(state.shard_away_since.is_some_and(|since| since.elapsed() >= GRACE)) {
-            Some(News::Began) => tracing::warn!(
+            Some(Transition::Began) => tracing::warn!(
                 parent: None, redis = ?self, away,
                 "a Redis master is away: its rows are read from the database, and their invalidations wait"
             ),
-            Some(News::Ended) => {
+            Some(Transition::Ended) => {
                 tracing::info!(parent: None, redis = ?self, "every Redis master is in reach again")
             }
             None => {}

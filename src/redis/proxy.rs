@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use redis::{ServerError, Value};
 use tokio::time::Instant;
 
-use super::{RedisError, RedisResult, connection::Connection, greeting::PROBE, parse};
+use super::{RedisError, RedisResult, connection::Connection, handshake::PROBE, parse};
 
 /// It carries no blocking read, so a stream is polled this often.
 pub(super) const POLL: Duration = Duration::from_millis(20);
 const PROBES: usize = 16;
-const WARY: Duration = Duration::from_secs(5);
+const MGET_PAUSE: Duration = Duration::from_secs(5);
 
 /// It answers a PING with every shard dead, so only keys tell. It is of use if any shard answers.
 pub(super) async fn probe(connection: &Connection) -> RedisResult<()> {
@@ -31,16 +31,17 @@ pub(super) fn is_stall(error: &ServerError) -> bool {
     error.details().is_some_and(|details| details.contains("timed out"))
 }
 
-/// While a shard is dead, an MGET fails whole and costs the connection. Single GETs do neither.
+/// When a read last failed. For a while after that, keys are read with single GETs: if a shard is dead,
+/// an MGET fails for all its keys, and the proxy closes the connection.
 #[derive(Default)]
-pub(super) struct Wariness(Mutex<Option<Instant>>);
+pub(super) struct MgetBackoff(Mutex<Option<Instant>>);
 
-impl Wariness {
+impl MgetBackoff {
     pub fn note_failure(&self) {
         *self.0.lock() = Some(Instant::now());
     }
 
     pub fn avoids_mget(&self) -> bool {
-        self.0.lock().is_some_and(|failed| failed.elapsed() < WARY)
+        self.0.lock().is_some_and(|failed| failed.elapsed() < MGET_PAUSE)
     }
 }

@@ -15,8 +15,8 @@ impl Redis {
             Value::BulkString(bytes) => Ok(Some(bytes)),
             _ => Ok(None),
         };
-        let (kind, wariness) = (self.kind(), &self.0.wariness);
-        if kind == Kind::Server || (kind == Kind::Proxy && keys.len() > 1 && !wariness.avoids_mget()) {
+        let (kind, mget_backoff) = (self.kind(), &self.0.mget_backoff);
+        if kind == Kind::Server || (kind == Kind::Proxy && keys.len() > 1 && !mget_backoff.avoids_mget()) {
             let reply = self.send(Request::new(redis::cmd("MGET").arg(keys).take(), None, 0)).await;
             if kind == Kind::Server || reply.is_ok() {
                 return spread(reply, keys.len()).map(bytes).collect();
@@ -25,7 +25,7 @@ impl Redis {
         let get = |key: &&[u8]| Request::new(redis::cmd("GET").arg(key).take(), None, self.slot_of(key));
         let replies = exchange(&self.0.routes, keys.iter().map(get).collect()).await;
         if replies.iter().any(Result::is_err) {
-            wariness.note_failure();
+            mget_backoff.note_failure();
         }
         replies.into_iter().map(bytes).collect()
     }

@@ -25,7 +25,7 @@ pub(super) struct Routes {
     pub access: Arc<Access>,
     pub incidents: Incidents,
     /// A request failed or was redirected, so the layout may have changed.
-    pub suspected: Notify,
+    pub layout_in_doubt: Notify,
     table: watch::Receiver<Known>,
     /// Those of the table, and those that a redirection has named since it was made.
     links: Mutex<Vec<Arc<Link>>>,
@@ -90,7 +90,7 @@ impl Publisher {
         let routes = Routes {
             access: access.into(),
             incidents: Incidents::default(),
-            suspected: Notify::new(),
+            layout_in_doubt: Notify::new(),
             table,
             links: Mutex::default(),
         };

@@ -1,9 +1,9 @@
 //! What a cache does in the background, from `build` until its last handle is gone.
 
 mod audit;
-mod courier;
 mod keeper;
 mod rebuild;
+mod sender;
 mod watch;
 
 use std::{
@@ -80,7 +80,7 @@ async fn run<K: Key, V: Value>(
             follower.run(&fleet.log, |change| following.apply(change)).await;
         };
         of_fleet.spawn(follow.in_current_span());
-        of_fleet.spawn(courier::run(core.clone()).in_current_span());
+        of_fleet.spawn(sender::run(core.clone()).in_current_span());
         of_fleet.spawn(async move { leases.watch().await });
     }
 

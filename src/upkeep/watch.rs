@@ -1,10 +1,10 @@
-//! Tells the log when the gate stops doing its job, and when it does it again.
+//! The events that say when the gate stops doing its job, and when it does it again.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use crate::{
     Key, Value,
-    alarm::{Alarm, GLANCE, News},
+    alarm::{Alarm, CHECK_EVERY, Transition},
     path::Core,
 };
 
@@ -14,14 +14,14 @@ pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     // `None` until the gate is built.
     let mut doubts = None;
     loop {
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(CHECK_EVERY).await;
         match failure.note(keeper.failure.lock().is_some()) {
             // The error may quote a key.
-            Some(News::Began) => tracing::warn!(
+            Some(Transition::Began) => tracing::warn!(
                 "the scan of `known_keys` failed, and is retried until it works: the gate is neither built \
                  nor replaced meanwhile. `health` has the error"
             ),
-            Some(News::Ended) => tracing::info!("the scan of `known_keys` works again"),
+            Some(Transition::Ended) => tracing::info!("the scan of `known_keys` works again"),
             None => {}
         }
         let Some(built) = gate.built() else { continue };
@@ -36,11 +36,13 @@ pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
             tracing::info!(keys, "the gate is built: absent ids stop there");
         }
         match doubt.note(is_doubted) {
-            Some(News::Began) => tracing::warn!(
+            Some(Transition::Began) => tracing::warn!(
                 "the gate is in doubt, after a `clear`, a lost change log or an unannounced row: until it is \
                  rebuilt, absent ids reach the database, on spare budget"
             ),
-            Some(News::Ended) => tracing::info!(keys, "the gate is trusted again: absent ids stop there"),
+            Some(Transition::Ended) => {
+                tracing::info!(keys, "the gate is trusted again: absent ids stop there")
+            }
             None => {}
         }
     }

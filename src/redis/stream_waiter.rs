@@ -5,25 +5,25 @@ use std::time::Duration;
 use super::{
     Redis, RedisResult,
     connection::Connection,
-    greeting::greet,
+    handshake::open,
     parse, proxy,
     url::{Address, Kind},
 };
 
 const RETRY: Duration = Duration::from_millis(20);
 
-pub(crate) struct Doorbell {
+pub(crate) struct StreamWaiter {
     redis: Redis,
     connection: Option<(Address, Connection)>,
 }
 
 impl Redis {
-    pub(crate) fn doorbell(&self) -> Doorbell {
-        Doorbell { redis: self.clone(), connection: None }
+    pub(crate) fn stream_waiter(&self) -> StreamWaiter {
+        StreamWaiter { redis: self.clone(), connection: None }
     }
 }
 
-impl Doorbell {
+impl StreamWaiter {
     /// Returns once `stream` may have a record after `id`, or after about `patience`.
     pub async fn wait(&mut self, stream: &[u8], id: u64, patience: Duration) {
         if self.redis.kind() == Kind::Proxy {
@@ -41,7 +41,7 @@ impl Doorbell {
         let master = routes.table().await?.link_for(self.redis.slot_of(stream))?.address.clone();
         let (_, connection) = match &self.connection {
             Some(open) if open.0 == master => open,
-            _ => self.connection.insert((master.clone(), greet(&master, &routes.access).await?)),
+            _ => self.connection.insert((master.clone(), open(&master, &routes.access).await?)),
         };
         let read = ("COUNT", 1, "BLOCK", patience.as_millis() as u64, "STREAMS", stream, id);
         parse(connection.send(redis::cmd("XREAD").arg(read)).await?)

@@ -22,7 +22,7 @@ const DIAGNOSIS: Duration = Duration::from_secs(1);
 
 /// A connection that is ready for work.
 pub(super) async fn establish(address: &Address, access: &Access) -> RedisResult<Connection> {
-    let connection = greet(address, access).await?;
+    let connection = open(address, access).await?;
     match access.kind {
         Kind::Server | Kind::Cluster => parse(connection.send(&PROBE.with_source(&[])).await?)?,
         Kind::Proxy => proxy::probe(&connection).await?,
@@ -32,7 +32,7 @@ pub(super) async fn establish(address: &Address, access: &Access) -> RedisResult
 }
 
 /// A connection that is logged in, to a master or a replica.
-pub(super) async fn greet(address: &Address, access: &Access) -> RedisResult<Connection> {
+pub(super) async fn open(address: &Address, access: &Access) -> RedisResult<Connection> {
     let connection = match Connection::open(address, access.tls.as_ref()).await {
         Err(_) if access.tls.is_some() && answers_ping(address, None).await => {
             return Err(RedisError::misconfigured(format_args!(
@@ -88,7 +88,7 @@ fn kind_of(mut hello: HashMap<String, Value>) -> RedisResult<Kind> {
     })
 }
 
-/// twemproxy hangs up on a greeting, but answers a PING.
+/// twemproxy hangs up on a HELLO, but answers a PING.
 async fn explain_hang_up(address: &Address, access: &Access, error: RedisError) -> RedisError {
     match &access.tls {
         _ if access.kind != Kind::Proxy && answers_ping(address, access.tls.as_ref()).await => {

@@ -9,13 +9,13 @@ use crate::{
     Key, RedisError, Value, batcher,
     entry::Position,
     key::Id,
-    log::{ANYONE, Delivered, Parcel, Record, Repeats},
+    log::{ANYONE, Batch, Delivered, Record, Repeats},
     path::{Core, Fleet},
 };
 
 const RETRY: Duration = Duration::from_millis(100);
 
-struct Courier<'a, K, V> {
+struct Sender<'a, K, V> {
     core: &'a Core<K, V>,
     fleet: &'a Fleet<K, V>,
     delivered: Delivered,
@@ -23,23 +23,23 @@ struct Courier<'a, K, V> {
 
 pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     let Some(fleet) = &core.fleet else { return };
-    let mut courier = Courier { core: &core, fleet, delivered: Delivered::default() };
+    let mut sender = Sender { core: &core, fleet, delivered: Delivered::default() };
     let incidents = || (fleet.redis.incidents(), core.counters.snapshot().log_gaps);
     let (mut handled, mut next_round) = (incidents(), Instant::now());
     loop {
-        let _ = tokio::time::timeout_at(next_round, fleet.outbox.posted()).await;
+        let _ = tokio::time::timeout_at(next_round, fleet.outbox.enqueued()).await;
         let began = Instant::now();
         let (is_round, is_current) = (began >= next_round, fleet.log.is_current(began));
-        courier.deliver(fleet.outbox.collect(is_round && is_current)).await;
+        sender.deliver(fleet.outbox.collect(is_round && is_current)).await;
         if is_round && is_current {
             let latest = incidents();
             if std::mem::replace(&mut handled, latest) != latest {
-                let repeats = courier.delivered.all();
-                courier.repeat(repeats).await;
+                let repeats = sender.delivered.all();
+                sender.repeat(repeats).await;
             }
-            let expired = courier.delivered.expire();
+            let expired = sender.delivered.expire();
             if fleet.redis.hides_failovers() {
-                courier.repeat(expired).await;
+                sender.repeat(expired).await;
             }
         }
         if is_round {
@@ -48,12 +48,12 @@ pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     }
 }
 
-impl<K: Key, V: Value> Courier<'_, K, V> {
-    async fn deliver(&mut self, parcel: Parcel) {
+impl<K: Key, V: Value> Sender<'_, K, V> {
+    async fn deliver(&mut self, batch: Batch) {
         let Fleet { log, outbox, .. } = self.fleet;
-        let cleared = if parcel.clear { log.clear().await.map(drop) } else { Ok(()) };
-        let mut failures = Vec::with_capacity(parcel.ids.len());
-        for ids in parcel.ids.chunks(batcher::FULL) {
+        let cleared = if batch.clear { log.clear().await.map(drop) } else { Ok(()) };
+        let mut failures = Vec::with_capacity(batch.ids.len());
+        for ids in batch.ids.chunks(batcher::FULL) {
             let keys: Vec<_> = ids.iter().map(|id| (id.clone(), None)).collect();
             let (failed, logged) = self.send(&keys, log.member).await;
             failures.extend(failed);
@@ -61,7 +61,7 @@ impl<K: Key, V: Value> Courier<'_, K, V> {
                 self.delivered.remember(position, records);
             }
         }
-        outbox.account(parcel, cleared, &failures);
+        outbox.acknowledge(batch, cleared, &failures);
     }
 
     /// Deletes only what was loaded before the first delivery, so a repeat costs the database nothing.
@@ -83,7 +83,7 @@ impl<K: Key, V: Value> Courier<'_, K, V> {
                 .zip(failures)
                 .filter_map(|((id, _), failure)| failure.and(Some(id)))
                 .collect();
-            self.fleet.outbox.owe_again(failed.iter().cloned());
+            self.fleet.outbox.enqueue_again(failed.iter().cloned());
             failed.iter().for_each(|id| self.core.forget_id(id));
             // Callers' own invalidations don't wait for a long repeat.
             self.deliver(self.fleet.outbox.collect(false)).await;
