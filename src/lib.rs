@@ -1,8 +1,6 @@
 #![doc = include_str!("guide.md")]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
-// A few items serve the HTTP layer or the harness alone. A build with both finds what nothing uses.
-#![cfg_attr(not(all(feature = "http", feature = "cli")), allow(dead_code, unused_imports))]
 
 // The stages of the read path. None of them knows another.
 mod budget;
@@ -19,7 +17,7 @@ mod log;
 mod builder;
 mod cache;
 #[cfg(feature = "cli")]
-mod harness;
+pub mod harness;
 mod health;
 #[cfg(feature = "http")]
 pub mod http;
@@ -45,9 +43,10 @@ mod row;
 mod shape;
 mod stats;
 
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
+#[cfg(fuzzing)]
 pub mod fuzz;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzz;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -27,6 +27,7 @@ impl Permit {
     }
 
     /// Frees the slot of the load on this task, which goes on without the database.
+    #[cfg(feature = "http")]
     pub fn free_slot() {
         let _ = CURRENT.try_with(|permit| permit.slot.free());
     }

@@ -23,7 +23,9 @@ use parking_lot::Mutex;
 pub use scan::KnownKeys;
 pub(crate) use scan::{KeySource, Sizing};
 use seed::Seed;
-pub(crate) use share::{Offer, chunk_key};
+pub(crate) use share::Offer;
+#[cfg(feature = "cli")]
+pub(crate) use share::chunk_key;
 use tokio::time::Instant;
 
 use crate::{Key, error::Result, key};

@@ -16,6 +16,7 @@ mod gating;
 mod job;
 mod locking;
 mod refresh;
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only the HTTP layer starts a revision"))]
 mod revise;
 mod steps;
 mod store;
@@ -25,6 +26,7 @@ use std::{pin::pin, sync::Arc};
 pub(crate) use batches::Batches;
 pub(crate) use begin::{OwnLoad, Started};
 pub(crate) use job::{Answer, Flight, FlightState, Job, Purpose};
+#[cfg(feature = "http")]
 pub(crate) use revise::Revision;
 use tokio::time::Instant;
 

@@ -13,7 +13,7 @@ use crate::{
     Key, Source, Value,
     budget::{Demand, Limiter, Priority},
     l1::Entry,
-    row::{Life, Row},
+    row::Row,
     stats::Event,
 };
 
@@ -41,7 +41,8 @@ impl<K: Key, V: Value> Core<K, V> {
     }
 
     /// How to refresh the key's row now, if a hit on one with this `life` should. Attempts are spaced out.
-    pub fn refresh_of(&self, key: &K, life: &Life, now: Instant) -> Option<(Purpose, Demand)> {
+    #[cfg(feature = "http")]
+    pub fn refresh_of(&self, key: &K, life: &crate::row::Life, now: Instant) -> Option<(Purpose, Demand)> {
         if now < life.refresh_at && self.is_current(now) {
             return None;
         }

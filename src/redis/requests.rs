@@ -62,6 +62,7 @@ impl Redis {
     }
 
     /// One command on one key. Gives its reply if that is a string.
+    #[cfg(feature = "cli")]
     pub(crate) async fn call(
         &self,
         verb: &str,

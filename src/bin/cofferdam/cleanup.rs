@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cofferdam::Redis;
+use cofferdam::{Redis, harness};
 
 use crate::database::Id;
 
@@ -17,7 +17,7 @@ pub fn unique_name() -> String {
 
 /// Removes what the closed caches called `name` may have stored for these ids.
 pub async fn erase(redis: &Redis, name: &str, ids: impl IntoIterator<Item = Id>) -> Result<()> {
-    let erased = redis.erase(name, ids).await;
+    let erased = harness::erase(redis, name, ids).await;
     erased.with_context(|| format!("can't remove the keys cofferdam:*{name}* from Redis"))
 }
 

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cofferdam::{Error, Redis};
+use cofferdam::{Error, Redis, harness};
 use futures_util::future::try_join_all;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
@@ -92,6 +92,6 @@ impl Aside {
 
     async fn command(&self, verb: &str, id: Id, arguments: &[&[u8]]) -> Result<Option<Vec<u8>>, Error> {
         let Some(redis) = &self.redis else { return Ok(None) };
-        redis.plain(verb, &self.name, &id, arguments).await
+        harness::command(redis, verb, &self.name, &id, arguments).await
     }
 }
