@@ -4,7 +4,7 @@ use std::{
     fmt,
     hash::Hash,
     panic::{AssertUnwindSafe, resume_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
 use futures_util::FutureExt;
@@ -230,6 +230,9 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// stale. That takes a few round trips, and a second at most if some process does not answer.
     pub async fn sync(&self) -> Result<()> {
         let Some(fleet) = &self.core.fleet else { return Ok(()) };
+        if self.core.closed.load(Ordering::Relaxed) {
+            return Err(Error::Closed);
+        }
         fleet.outbox.flush().await?;
         Ok(fleet.log.sync().await?)
     }

@@ -20,6 +20,8 @@ pub struct Health {
     pub log_lag: Duration,
     /// Times that part of the change log was lost, so that L1 was dropped.
     pub log_gaps: u64,
+    /// Times that a background task panicked, and was started again.
+    pub task_restarts: u64,
     /// Invalidations made here that Redis has yet to acknowledge.
     pub pending_invalidations: usize,
     /// Whether the gate is stopping absent ids.
@@ -83,6 +85,7 @@ impl Health {
 
     pub(crate) fn of<K: Key, V: Value>(core: &Core<K, V>) -> Self {
         let (is_current, usage) = (core.is_current(Instant::now()), core.budget.usage());
+        let stats = core.counters.snapshot();
         let progress = core.fleet.as_ref().map(|fleet| fleet.log.progress());
         let built = core.gate.as_ref().and_then(|(gate, _)| gate.built());
         let filter = built.as_ref().map(|built| &built.filter);
@@ -95,7 +98,8 @@ impl Health {
             log_lag: progress.as_ref().map_or(Duration::ZERO, |progress| progress.caught_up.elapsed()),
             redis_error: progress.and_then(|progress| progress.trouble),
             masters_away: core.fleet.as_ref().map_or(0, |fleet| fleet.redis.masters_away()),
-            log_gaps: core.counters.snapshot().log_gaps,
+            log_gaps: stats.log_gaps,
+            task_restarts: stats.task_restarts,
             pending_invalidations: core.fleet.as_ref().map_or(0, |fleet| fleet.outbox.len()),
             gate: match (&core.gate, &built) {
                 (None, _) => GateState::Unused,

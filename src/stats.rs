@@ -72,6 +72,8 @@ counters! {
     gate_scans GateScan,
     /// Times that part of the change log was lost, so that L1 was dropped.
     log_gaps LogGap,
+    /// Background tasks that panicked, and were started again.
+    task_restarts TaskRestart,
 }
 
 pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);

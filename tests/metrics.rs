@@ -155,7 +155,7 @@ async fn every_metric_is_described_conventionally_named_and_in_the_manual() {
 
     let (text, manual) = (recorder.handle().render(), include_str!("../docs/operations.md"));
     let kinds = text.lines().filter_map(|line| line.strip_prefix("# TYPE cofferdam_")?.split_once(' '));
-    assert_eq!(kinds.clone().count(), 29, "{text}");
+    assert_eq!(kinds.clone().count(), 30, "{text}");
     for (name, kind) in kinds {
         assert!(text.contains(&format!("# HELP cofferdam_{name} ")), "{name}");
         assert_eq!(name.ends_with("_total"), kind == "counter", "{name}");

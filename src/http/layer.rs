@@ -112,13 +112,26 @@ fn is_pattern(path: &str) -> bool {
 /// A layer's two caches as one. Invalidations go by the paths, and all else by the pages.
 pub(super) fn stats(pages: &Core<Slot, Stored>, paths: &Core<PathId, Generation>) -> Stats {
     let (pages, paths) = (pages.counters.snapshot(), paths.counters.snapshot());
-    Stats { invalidations: paths.invalidations, log_gaps: paths.log_gaps.max(pages.log_gaps), ..pages }
+    Stats {
+        invalidations: paths.invalidations,
+        log_gaps: paths.log_gaps.max(pages.log_gaps),
+        task_restarts: paths.task_restarts + pages.task_restarts,
+        ..pages
+    }
 }
 
 pub(super) fn health(pages: &Core<Slot, Stored>, paths: &Core<PathId, Generation>) -> Health {
     let Health { redis, redis_error, log_lag, pending_invalidations, .. } = Health::of(paths);
-    let log_gaps = stats(pages, paths).log_gaps;
-    Health { redis, redis_error, log_lag, log_gaps, pending_invalidations, ..Health::of(pages) }
+    let Stats { log_gaps, task_restarts, .. } = stats(pages, paths);
+    Health {
+        redis,
+        redis_error,
+        log_lag,
+        log_gaps,
+        task_restarts,
+        pending_invalidations,
+        ..Health::of(pages)
+    }
 }
 
 impl<S> tower::Layer<S> for CacheLayer {

@@ -41,10 +41,13 @@ impl Follower {
     pub async fn run(mut self, log: &Log, apply: impl Fn(Change)) {
         let mut stream_waiter = log.redis.stream_waiter();
         loop {
-            match self.beat(log, &apply).await {
-                Ok(()) if self.reported.is_none() => {}
-                Ok(()) => stream_waiter.wait(&log.stream, self.position, HEARTBEAT).await,
-                Err(_) => tokio::time::sleep(RETRY).await,
+            if self.beat(log, &apply).await.is_err() {
+                tokio::time::sleep(RETRY).await;
+            } else if let Some(left) =
+                self.reported.and_then(|reported| HEARTBEAT.checked_sub(reported.elapsed()))
+            {
+                // The time that the beat took counts, or a distant Redis would leave gaps between beats.
+                stream_waiter.wait(&log.stream, self.position, left).await;
             }
         }
     }

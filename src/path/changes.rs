@@ -30,8 +30,14 @@ impl<K: Key, V: Value> Core<K, V> {
         self.enqueue(None)
     }
 
+    /// Refuses once the cache is closing, or a steady stream of invalidations would keep it open.
     fn enqueue(&self, ids: Option<Vec<Id>>) -> impl Future<Output = Result<()>> + use<K, V> {
-        let closed = self.closed.load(Ordering::Relaxed);
+        let delivery = (!self.closed.load(Ordering::Relaxed)).then(|| self.enqueue_anyway(ids));
+        async { delivery.ok_or(Error::Closed)?.await }
+    }
+
+    /// Hands these ids to the outbox, or a clear if there are none.
+    pub fn enqueue_anyway(&self, ids: Option<Vec<Id>>) -> impl Future<Output = Result<()>> + use<K, V> {
         let asked_to_clear = ids.is_none();
         let (clears, delivery) = self.fleet.as_ref().map(|fleet| fleet.outbox.enqueue(ids)).unzip();
         if clears == Some(true) && !asked_to_clear {
@@ -43,7 +49,6 @@ impl<K: Key, V: Value> Core<K, V> {
         async move {
             match delivery {
                 Some(delivery) => delivery.await,
-                None if closed => Err(Error::Closed),
                 None => Ok(()),
             }
         }

@@ -10,6 +10,8 @@ use super::{
     url::{Address, Kind},
 };
 
+/// How much longer than it was asked to block a server may take.
+const GRACE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(20);
 
 pub(crate) struct StreamWaiter {
@@ -30,7 +32,10 @@ impl StreamWaiter {
             return tokio::time::sleep(proxy::POLL).await;
         }
         // A socket that died in silence must not hold up the caller's heartbeat.
-        if !matches!(tokio::time::timeout(patience * 2, self.block(stream, id, patience)).await, Ok(Ok(()))) {
+        if !matches!(
+            tokio::time::timeout(patience + GRACE, self.block(stream, id, patience)).await,
+            Ok(Ok(()))
+        ) {
             self.connection = None;
             tokio::time::sleep(RETRY).await;
         }
@@ -43,7 +48,8 @@ impl StreamWaiter {
             Some(open) if open.0 == master => open,
             _ => self.connection.insert((master.clone(), open(&master, &routes.access).await?)),
         };
-        let read = ("COUNT", 1, "BLOCK", patience.as_millis() as u64, "STREAMS", stream, id);
+        // It is rounded up, since zero would block for good.
+        let read = ("COUNT", 1, "BLOCK", patience.as_millis() as u64 + 1, "STREAMS", stream, id);
         parse(connection.send(redis::cmd("XREAD").arg(read)).await?)
     }
 }

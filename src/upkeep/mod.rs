@@ -7,10 +7,12 @@ mod sender;
 mod watch;
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
+use futures_util::FutureExt;
 pub(crate) use keeper::Keeper;
 use tokio::task::JoinSet;
 use tokio_util::{
@@ -19,7 +21,12 @@ use tokio_util::{
 };
 use tracing::Instrument;
 
-use crate::{Key, Value, budget::Membership, log::Follower, metrics::Publisher, path::Core};
+use crate::{
+    Key, Value, alarm::Throttle, budget::Membership, log::Follower, metrics::Publisher, path::Core,
+    stats::Event,
+};
+
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 /// Ends the upkeep when it is dropped.
 pub(crate) struct Upkeep {
@@ -69,19 +76,18 @@ async fn run<K: Key, V: Value>(
 ) {
     let (mut of_gate, mut of_fleet) = (JoinSet::new(), JoinSet::new());
     if core.gate.is_some() {
-        of_gate.spawn(rebuild::run(core.clone()).in_current_span());
-        of_gate.spawn(audit::run(core.clone()).in_current_span());
-        of_gate.spawn(watch::run(core.clone()).in_current_span());
+        of_gate.spawn(supervise(core.clone(), "gate", rebuild::run));
+        of_gate.spawn(supervise(core.clone(), "audit", audit::run));
+        of_gate.spawn(supervise(core.clone(), "gate events", watch::run));
     }
-    if let Some(fleet) = &core.fleet {
-        let (following, leases) = (core.clone(), fleet.leases.clone());
-        let follow = async move {
-            let Some(fleet) = &following.fleet else { return };
-            follower.run(&fleet.log, |change| following.apply(change)).await;
-        };
-        of_fleet.spawn(follow.in_current_span());
-        of_fleet.spawn(sender::run(core.clone()).in_current_span());
-        of_fleet.spawn(async move { leases.watch().await });
+    if core.fleet.is_some() {
+        // A follower that starts anew has lost its place, and so drops L1.
+        let mut first = Some(follower);
+        of_fleet.spawn(supervise(core.clone(), "follower", move |core| {
+            follow(core, first.take().unwrap_or_default())
+        }));
+        of_fleet.spawn(supervise(core.clone(), "sender", sender::run));
+        of_fleet.spawn(supervise(core.clone(), "leases", renew_leases));
     }
 
     stop.cancelled().await;
@@ -99,4 +105,35 @@ async fn run<K: Key, V: Value>(
     if let Some(membership) = membership {
         membership.leave().await;
     }
+}
+
+async fn follow<K: Key, V: Value>(core: Arc<Core<K, V>>, follower: Follower) {
+    if let Some(fleet) = &core.fleet {
+        follower.run(&fleet.log, |change| core.apply(change)).await;
+    }
+}
+
+async fn renew_leases<K, V>(core: Arc<Core<K, V>>) {
+    if let Some(fleet) = &core.fleet {
+        fleet.leases.watch().await;
+    }
+}
+
+/// Runs a task, and starts it again whenever it panics, as it does if a key's own code panics.
+fn supervise<K, V, F: Future<Output = ()>>(
+    core: Arc<Core<K, V>>,
+    name: &'static str,
+    mut task: impl FnMut(Arc<Core<K, V>>) -> F,
+) -> impl Future<Output = ()> {
+    let supervising = async move {
+        let warnings = Throttle::default();
+        while AssertUnwindSafe(task(core.clone())).catch_unwind().await.is_err() {
+            core.counters.count(Event::TaskRestart);
+            if warnings.allows() {
+                tracing::warn!(task = name, "a background task panicked, and is started again");
+            }
+            tokio::time::sleep(RESTART_PAUSE).await;
+        }
+    };
+    supervising.in_current_span()
 }

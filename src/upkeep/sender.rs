@@ -67,7 +67,7 @@ impl<K: Key, V: Value> Sender<'_, K, V> {
     /// Deletes only what was loaded before the first delivery, so a repeat costs the database nothing.
     async fn repeat(&mut self, repeats: Repeats) {
         if repeats.clear {
-            return drop(self.core.clear());
+            return drop(self.core.enqueue_anyway(None));
         }
         let mut deliveries = repeats.deliveries.iter().peekable();
         while deliveries.peek().is_some() {

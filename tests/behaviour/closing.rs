@@ -1,8 +1,10 @@
 //! A cache that ends leaves nothing behind, and loses no invalidation.
 
 use cofferdam::Error;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::runtime::Handle;
 
+use support::relay::{Direction, Flow};
 use support::*;
 
 everywhere!(a_closed_cache_refuses_every_call);
@@ -12,6 +14,7 @@ with_redis!(
     closing_while_cut_off_fails_and_delivers_later,
     closing_does_not_wait_for_a_frozen_redis,
     a_dropped_cache_still_delivers,
+    closing_is_not_held_up_by_a_stream_of_invalidations,
 );
 one_server!(dropping_the_last_handle_ends_tasks_and_connections);
 
@@ -84,4 +87,23 @@ async fn dropping_the_last_handle_ends_tasks_and_connections(world: World) {
     drop(cache);
     let tasks = || Handle::current().metrics().num_alive_tasks();
     until("nothing is left", async || tasks() == 0 && world.connections() == 0).await;
+}
+
+async fn closing_is_not_held_up_by_a_stream_of_invalidations(world: World) {
+    let (cache, relay) = world.relayed().await;
+    // Each is made before the last has been acknowledged.
+    relay.set(Direction::Replies, Flow::Delay(20 * MILLISECOND));
+    let stream = async {
+        let mut sent = FuturesUnordered::new();
+        for id in 0.. {
+            sent.push(cache.invalidate(&id));
+            if let Ok(Some(Err(error))) = tokio::time::timeout(MILLISECOND, sent.next()).await {
+                return error;
+            }
+        }
+        unreachable!("the ids do not run out")
+    };
+    let (error, closed) = patiently("it has closed", async { tokio::join!(stream, cache.close()) }).await;
+    assert!(matches!((error, closed), (Error::Closed, Ok(()))));
+    assert_eq!(cache.health().pending_invalidations, 0);
 }

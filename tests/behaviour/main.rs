@@ -8,6 +8,7 @@ mod commits;
 mod deadlines;
 mod errors;
 mod flights;
+mod following;
 mod gate;
 mod gate_life;
 mod hot_keys;
