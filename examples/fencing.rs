@@ -12,8 +12,18 @@ use tokio::runtime::Builder;
 /// Compares the token and writes in one statement, so that no pause can come between the two.
 async fn write(db: &mut SqliteConnection, text: &str, guard: &LockGuard) -> Result<bool> {
     let update = sqlx::query("UPDATE report SET text = ?1, token = ?2 WHERE token <= ?2");
-    let accepted = update.bind(text).bind(guard.token() as i64).execute(db).await?.rows_affected() == 1;
-    println!("{text:?} with token {}: {}", guard.token(), if accepted { "accepted" } else { "refused" });
+    let accepted = update
+        .bind(text)
+        .bind(guard.token() as i64)
+        .execute(db)
+        .await?
+        .rows_affected()
+        == 1;
+    println!(
+        "{text:?} with token {}: {}",
+        guard.token(),
+        if accepted { "accepted" } else { "refused" }
+    );
     Ok(accepted)
 }
 
@@ -31,7 +41,9 @@ async fn lock_report(url: &str) -> Result<LockGuard> {
 }
 
 fn main() -> Result<()> {
-    let url = env::args().nth(1).context("give a Redis URL, such as `scripts/deployment single` prints")?;
+    let url = env::args()
+        .nth(1)
+        .context("give a Redis URL, such as `scripts/deployment single` prints")?;
     // Each stands for a process. Outside `block_on` it is paused, and renews nothing.
     let process = || Builder::new_current_thread().enable_all().build();
     let (first, second) = (process()?, process()?);

@@ -72,7 +72,10 @@ async fn main() -> Result<()> {
     }
 
     let client = Client::builder(TokioExecutor::new()).build_http();
-    let app = Router::new().fallback(forward).layer(pages.build().await?).with_state((client, upstream));
+    let app = Router::new()
+        .fallback(forward)
+        .layer(pages.build().await?)
+        .with_state((client, upstream));
     let listener = TcpListener::bind(options.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);
     Ok(axum::serve(listener, app).await?)
@@ -87,7 +90,10 @@ async fn forward(
     *request.uri_mut() = Uri::from_parts(target).map_err(|_| StatusCode::BAD_REQUEST)?;
     *request.version_mut() = Version::HTTP_11;
     end_hop(request.headers_mut());
-    let mut response = client.request(request).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+    let mut response = client
+        .request(request)
+        .await
+        .map_err(|_| StatusCode::BAD_GATEWAY)?;
     end_hop(response.headers_mut());
     Ok(response.map(Body::new))
 }
@@ -95,7 +101,10 @@ async fn forward(
 /// Drops the headers that were about the last connection.
 fn end_hop(headers: &mut HeaderMap) {
     let lines: Vec<_> = headers.get_all(header::CONNECTION).iter().cloned().collect();
-    let listed = lines.iter().flat_map(|line| line.to_str()).flat_map(|line| line.split(','));
+    let listed = lines
+        .iter()
+        .flat_map(|line| line.to_str())
+        .flat_map(|line| line.split(','));
     for name in listed.chain(["connection", "keep-alive", "te", "upgrade"]) {
         headers.remove(name.trim());
     }

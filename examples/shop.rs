@@ -18,8 +18,10 @@ struct Product {
 
 /// The query to protect. `None` means that there is no such row.
 async fn find_product(db: SqlitePool, id: i64) -> sqlx::Result<Option<Product>> {
-    let row =
-        sqlx::query_as("SELECT name, cents FROM products WHERE id = ?").bind(id).fetch_optional(&db).await?;
+    let row = sqlx::query_as("SELECT name, cents FROM products WHERE id = ?")
+        .bind(id)
+        .fetch_optional(&db)
+        .await?;
     Ok(row.map(|(name, cents)| Product { name, cents }))
 }
 
@@ -64,10 +66,15 @@ async fn main() -> Result<()> {
     try_join_all((0..1_000).map(|_| products.get(&42))).await?;
     report("1,000 requests at once for one cold product");
 
-    sqlx::query("UPDATE products SET cents = 799 WHERE id = 42").execute(&db).await?;
+    sqlx::query("UPDATE products SET cents = 799 WHERE id = 42")
+        .execute(&db)
+        .await?;
     products.invalidate(&42).await?; // After every committed insert, update or delete.
     let product = products.get(&42).await?.context("the product is gone")?;
-    report(&format!("A price cut from 999 cents, read back as {}", product.cents));
+    report(&format!(
+        "A price cut from 999 cents, read back as {}",
+        product.cents
+    ));
 
     Ok(products.close().await?)
 }

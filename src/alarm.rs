@@ -44,10 +44,20 @@ impl Alarm {
                 (State::Off { since: now }, Some(Transition::Ended))
             }
             (_, false) => return None,
-            (&State::Off { since }, true) if now - since < PROBATION => {
-                (State::On { seen: now, calm: PROBATION }, Some(Transition::Began))
-            }
-            (_, true) => (State::On { seen: now, calm: CALM }, Some(Transition::Began)),
+            (&State::Off { since }, true) if now - since < PROBATION => (
+                State::On {
+                    seen: now,
+                    calm: PROBATION,
+                },
+                Some(Transition::Began),
+            ),
+            (_, true) => (
+                State::On {
+                    seen: now,
+                    calm: CALM,
+                },
+                Some(Transition::Began),
+            ),
         };
         *state = next;
         news

@@ -29,8 +29,11 @@ mod tests {
 
     #[test]
     fn with_a_growth_of_one_the_pauses_double_up_to_the_longest() {
-        let backoff =
-            Backoff { first: Duration::from_secs(1), growth: 1.0, longest: Duration::from_secs(10) };
+        let backoff = Backoff {
+            first: Duration::from_secs(1),
+            growth: 1.0,
+            longest: Duration::from_secs(10),
+        };
         let mut waited = Duration::ZERO;
         let pauses = [(); 6].map(|()| {
             let pause = backoff.after(waited);

@@ -35,7 +35,10 @@ struct Lane<T> {
 
 impl<T: Item> Batcher<T> {
     pub fn new(handler: Handler<T>) -> Arc<Self> {
-        Arc::new(Self { handler, lanes: Mutex::default() })
+        Arc::new(Self {
+            handler,
+            lanes: Mutex::default(),
+        })
     }
 
     /// Queues each item in its lane.
@@ -44,13 +47,21 @@ impl<T: Item> Batcher<T> {
         let mut lanes = self.lanes.lock();
         for (index, item) in items {
             while lanes.len() <= index {
-                lanes.push(Lane { queue: VecDeque::new(), workers: 0, starting: false });
+                lanes.push(Lane {
+                    queue: VecDeque::new(),
+                    workers: 0,
+                    starting: false,
+                });
             }
             let lane = &mut lanes[index];
             lane.queue.push_back(item);
             if lane.workers < WORKERS && !lane.starting {
                 (lane.workers, lane.starting) = (lane.workers + 1, true);
-                started.push(Worker { batcher: self.clone(), lane: index, retired: false });
+                started.push(Worker {
+                    batcher: self.clone(),
+                    lane: index,
+                    retired: false,
+                });
             }
         }
         drop(lanes);
@@ -70,7 +81,9 @@ impl<T: Item> Worker<T> {
     async fn run(mut self) {
         while let Some(batch) = self.next_batch() {
             // A panic in a user's serde code fails its batch, and must not strand the queue.
-            let _ = AssertUnwindSafe((self.batcher.handler)(batch)).catch_unwind().await;
+            let _ = AssertUnwindSafe((self.batcher.handler)(batch))
+                .catch_unwind()
+                .await;
         }
     }
 

@@ -68,7 +68,11 @@ impl<K: Key, V: Value> Builder<K, V> {
             timeout: Duration::from_secs(10),
             load_timeout: Duration::from_secs(30),
             known_keys: None,
-            sizing: Sizing { expected_keys: 0, rate: 0.001, max_bytes: 256 << 20 },
+            sizing: Sizing {
+                expected_keys: 0,
+                rate: 0.001,
+                max_bytes: 256 << 20,
+            },
             rebuild_every: Duration::from_secs(3600),
             version: 0,
             locks: None,
@@ -329,18 +333,27 @@ impl<K: Key, V: Value> Builder<K, V> {
     pub(crate) fn assemble(self) -> Result<Arc<Core<K, V>>> {
         self.validate()?;
         let names = Namespace::new(&self.name)?;
-        let ttl =
-            self.ttl.unwrap_or(if self.ttl_with.is_some() { FOREVER } else { Duration::from_secs(300) });
+        let ttl = self.ttl.unwrap_or(if self.ttl_with.is_some() {
+            FOREVER
+        } else {
+            Duration::from_secs(300)
+        });
         Ok(Arc::new(Core {
             l1: L1::new(self.local, self.redis.is_some()),
             gate: self
                 .known_keys
                 .map(|source| (Gate::new(source, self.sizing), Keeper::new(self.rebuild_every))),
             flights: Flights::new(),
-            fleet: self.redis.map(|redis| Fleet::new(redis, &names, self.version, ttl + self.stale_for)),
+            fleet: self
+                .redis
+                .map(|redis| Fleet::new(redis, &names, self.version, ttl + self.stale_for)),
             budget: self.budget.map_or_else(|| self.own_budget.build(), Ok)?,
             locks: self.locks,
-            batches: Batches::new(if self.batch_loader.is_some() { self.max_batch } else { 1 }),
+            batches: Batches::new(if self.batch_loader.is_some() {
+                self.max_batch
+            } else {
+                1
+            }),
             loader: self.loader.or(self.batch_loader),
             lifetimes: Lifetimes {
                 ttl,
@@ -370,14 +383,26 @@ impl<K: Key, V: Value> Builder<K, V> {
         ] {
             require(!duration.is_zero(), name, "it must be longer than zero")?;
         }
-        require((0.0..=1.0).contains(&self.jitter), "jitter", "it is a share of the lifetime, from 0 to 1")?;
-        require(rate > 0.0 && rate < 1.0, "false_positive_rate", "it must be above 0 and below 1")?;
+        require(
+            (0.0..=1.0).contains(&self.jitter),
+            "jitter",
+            "it is a share of the lifetime, from 0 to 1",
+        )?;
+        require(
+            rate > 0.0 && rate < 1.0,
+            "false_positive_rate",
+            "it must be above 0 and below 1",
+        )?;
         require(
             (64..=4 << 30).contains(&(max_bytes as u64)),
             "max_gate_bytes",
             "it must be from 64 bytes to 4 GiB",
         )?;
-        require((1..=MAX_BATCH).contains(&self.max_batch), "max_batch", "it must be from 1 to 65,536")?;
+        require(
+            (1..=MAX_BATCH).contains(&self.max_batch),
+            "max_batch",
+            "it must be from 1 to 65,536",
+        )?;
         require(
             self.loader.is_none() || self.batch_loader.is_none(),
             "batch_loader",
@@ -393,6 +418,8 @@ impl<K: Key, V: Value> Builder<K, V> {
 
 impl<K, V> fmt::Debug for Builder<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }

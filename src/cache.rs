@@ -108,7 +108,12 @@ impl<K: Key, V: Value> Cache<K, V> {
         let was_current = self.core.is_current(now);
         let may_be_behind = || !(was_current && self.core.is_current(now));
         if let Some((value, loaded_at)) = self.core.hit(key, |hot| (hot.value.clone(), hot.loaded_at)) {
-            return Ok(Lookup { value, source: Source::L1, age: now - loaded_at, stale: may_be_behind() });
+            return Ok(Lookup {
+                value,
+                source: Source::L1,
+                age: now - loaded_at,
+                stale: may_be_behind(),
+            });
         }
         let begun = self.begin(key, now, None);
         let began_here = matches!(&begun, Ok(Started::Flying(flight, _)) if flight.state.started >= now);
@@ -117,7 +122,12 @@ impl<K: Key, V: Value> Cache<K, V> {
             Source::Loader => may_be_behind() && !began_here,
             _ => may_be_behind() || now >= row.life.fresh_until,
         };
-        Ok(Lookup { value: row.value, source, age: now - row.life.loaded_at, stale })
+        Ok(Lookup {
+            value: row.value,
+            source,
+            age: now - row.life.loaded_at,
+            stale,
+        })
     }
 
     /// The rows that exist among `keys`, in one trip to Redis and, with a
@@ -145,7 +155,13 @@ impl<K: Key, V: Value> Cache<K, V> {
                 let missed: Vec<_> = missed.into_iter().map(begin).collect();
                 path::dispatch(&self.core, jobs);
                 for (begun, key) in missed {
-                    rows.extend(self.finish(begun, started).await?.row.value.map(|value| (key, value)));
+                    rows.extend(
+                        self.finish(begun, started)
+                            .await?
+                            .row
+                            .value
+                            .map(|value| (key, value)),
+                    );
                 }
             }
             Ok(rows)
@@ -193,7 +209,12 @@ impl<K: Key, V: Value> Cache<K, V> {
             }
             .in_current_span(),
         );
-        async { write.await.expect("the runtime is running").unwrap_or_else(|panic| resume_unwind(panic)) }
+        async {
+            write
+                .await
+                .expect("the runtime is running")
+                .unwrap_or_else(|panic| resume_unwind(panic))
+        }
     }
 
     /// Says that the row was inserted, updated or deleted. Call it after the commit. Where the caller
@@ -229,7 +250,9 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// Waits until every process has applied the invalidations made here, or is marking its hits
     /// stale. That takes a few round trips, and a second at most if some process does not answer.
     pub async fn sync(&self) -> Result<()> {
-        let Some(fleet) = &self.core.fleet else { return Ok(()) };
+        let Some(fleet) = &self.core.fleet else {
+            return Ok(());
+        };
         if self.core.closed.load(Ordering::Relaxed) {
             return Err(Error::Closed);
         }
@@ -251,7 +274,11 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// # Ok(()) }
     /// ```
     pub fn warm<'a>(&'a self, keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>) -> Warm<'a, K, V> {
-        Warm { cache: self, keys: Box::new(keys.into_iter()), on_progress: Box::new(drop) }
+        Warm {
+            cache: self,
+            keys: Box::new(keys.into_iter()),
+            on_progress: Box::new(drop),
+        }
     }
 
     /// Waits for the first gate. Reads work before that, without its protection.
@@ -260,7 +287,9 @@ impl<K: Key, V: Value> Cache<K, V> {
     ///
     /// That of the scan of [`known_keys`](Builder::known_keys), which is tried again in the background.
     pub async fn ready(&self) -> Result<()> {
-        let Some((_, keeper)) = &self.core.gate else { return Ok(()) };
+        let Some((_, keeper)) = &self.core.gate else {
+            return Ok(());
+        };
         tokio::select! {
             biased;
             ready = keeper.ready() => ready,
@@ -310,7 +339,10 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     pub(crate) async fn start(core: Arc<Core<K, V>>, publisher: Option<Publisher>) -> Self {
-        Self { upkeep: Arc::new(Upkeep::start(core.clone(), publisher).await), core }
+        Self {
+            upkeep: Arc::new(Upkeep::start(core.clone(), publisher).await),
+            core,
+        }
     }
 
     fn begin<Q>(&self, key: &Q, now: Instant, load: OwnLoad<V>) -> Result<Started<K, V>>
@@ -347,7 +379,10 @@ impl<K: Key, V: Value> Cache<K, V> {
 
 impl<K, V> Clone for Cache<K, V> {
     fn clone(&self) -> Self {
-        Self { core: self.core.clone(), upkeep: self.upkeep.clone() }
+        Self {
+            core: self.core.clone(),
+            upkeep: self.upkeep.clone(),
+        }
     }
 }
 

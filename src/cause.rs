@@ -26,22 +26,27 @@ pub(crate) fn into_box(error: impl Into<BoxError> + 'static) -> BoxError {
 /// Runs a user's future, and turns its error or its panic into ours.
 pub(crate) async fn guarded<T>(future: impl Future<Output = Result<T, BoxError>>) -> Result<T> {
     let result = AssertUnwindSafe(future).catch_unwind().await;
-    result.unwrap_or_else(|panic| Err(Panic::of(&*panic).into())).map_err(|error| {
-        let bare: Cause = error.downcast_ref().map_or(&*error, |Anyhow(anyhow)| &**anyhow);
-        match bare.downcast_ref() {
-            // Another cache's error that was only passed on means the same to this one's callers.
-            Some(inner @ (Error::Load(_) | Error::Overloaded { .. } | Error::Timeout)) => inner.clone(),
-            _ => Error::load(error),
-        }
-    })
+    result
+        .unwrap_or_else(|panic| Err(Panic::of(&*panic).into()))
+        .map_err(|error| {
+            let bare: Cause = error.downcast_ref().map_or(&*error, |Anyhow(anyhow)| &**anyhow);
+            match bare.downcast_ref() {
+                // Another cache's error that was only passed on means the same to this one's callers.
+                Some(inner @ (Error::Load(_) | Error::Overloaded { .. } | Error::Timeout)) => inner.clone(),
+                _ => Error::load(error),
+            }
+        })
 }
 
 /// The causes of `error` that have the type `T`, from the outermost in.
 pub(crate) fn all_of_type<T: StdError + Send + Sync + 'static>(error: &Error) -> impl Iterator<Item = &T> {
     let causes = std::iter::successors(error.source(), |cause| inside(*cause));
     // Only `anyhow` can find a value that was attached as context.
-    causes
-        .filter_map(|cause| cause.downcast_ref().or_else(|| cause.downcast_ref::<Anyhow>()?.0.downcast_ref()))
+    causes.filter_map(|cause| {
+        cause
+            .downcast_ref()
+            .or_else(|| cause.downcast_ref::<Anyhow>()?.0.downcast_ref())
+    })
 }
 
 /// The next cause. The `source` of these two wrappers would skip the error that they hold.
@@ -57,7 +62,10 @@ fn inside(cause: Cause<'_>) -> Option<Cause<'_>> {
 
 impl Panic {
     fn of(payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref().map(String::as_str).or(payload.downcast_ref().copied());
+        let text = payload
+            .downcast_ref()
+            .map(String::as_str)
+            .or(payload.downcast_ref().copied());
         Self(text.unwrap_or("no message").to_owned())
     }
 }

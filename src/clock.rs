@@ -21,7 +21,11 @@ impl RedisClock {
     /// From a request that was `sent`, and has just brought back `time`.
     pub fn observe(sent: Instant, time: Micros) -> Self {
         let at = Instant::now();
-        Self { at, earliest: time, latest: time.saturating_add(micros(at - sent)) }
+        Self {
+            at,
+            earliest: time,
+            latest: time.saturating_add(micros(at - sent)),
+        }
     }
 
     /// Keeps what both readings agree on, so that one slow reply does not shorten lifetimes.
@@ -30,13 +34,23 @@ impl RedisClock {
         let drift = elapsed / 1000;
         let earliest = newer.earliest.max(self.earliest.saturating_add(elapsed - drift));
         let latest = newer.latest.min(self.latest.saturating_add(elapsed + drift));
-        if earliest <= latest { Self { earliest, latest, ..newer } } else { newer }
+        if earliest <= latest {
+            Self {
+                earliest,
+                latest,
+                ..newer
+            }
+        } else {
+            newer
+        }
     }
 
     /// Errs early, as `to_local` does: a deadline that crosses processes never moves later.
     pub fn to_redis(self, moment: Instant) -> Micros {
         let (ahead, behind) = (moment.duration_since(self.at), self.at.duration_since(moment));
-        self.earliest.saturating_add(micros(ahead)).saturating_sub(micros(behind))
+        self.earliest
+            .saturating_add(micros(ahead))
+            .saturating_sub(micros(behind))
     }
 
     pub fn to_local(self, time: Micros) -> Instant {
@@ -67,7 +81,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_deadline_only_moves_earlier_and_a_slow_reply_does_not_move_it_far() {
-        let clock = reading(1_000_000, MS).await.refine(reading(1_002_000, 400 * MS).await);
+        let clock = reading(1_000_000, MS)
+            .await
+            .refine(reading(1_002_000, 400 * MS).await);
         let deadline = Instant::now() + 100 * MS;
         let back = clock.to_local(clock.to_redis(deadline));
         assert!(deadline - 2 * MS <= back && back <= deadline);

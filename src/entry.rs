@@ -69,9 +69,16 @@ pub(crate) struct Header {
 
 impl<'a> Entry<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (lease, row) = bytes.split_at_checked(LEASE_BYTES).filter(|_| bytes[0] == FORMAT)?;
+        let (lease, row) = bytes
+            .split_at_checked(LEASE_BYTES)
+            .filter(|_| bytes[0] == FORMAT)?;
         let (&lease_token, mut numbers) = lease[1..].split_first_chunk()?;
-        Some(Self { lease_token, lease_lapses: numbers.get_u64(), lease_stamp: numbers.get_u64(), row })
+        Some(Self {
+            lease_token,
+            lease_lapses: numbers.get_u64(),
+            lease_stamp: numbers.get_u64(),
+            row,
+        })
     }
 
     /// Bytes that differ between any two rows. Empty if there is no row.
@@ -126,7 +133,11 @@ impl<V: Value> RoundTrip<V> {
             let value: V = decode(&bytes[VALUE_AT..])?;
             let shape = shape::of(&value)?;
             bytes[SHAPE_AT..VALUE_AT].copy_from_slice(&shape.to_be_bytes());
-            Some(Self { value, draft: Draft(bytes), is_lossy: shape::of(original) != Some(shape) })
+            Some(Self {
+                value,
+                draft: Draft(bytes),
+                is_lossy: shape::of(original) != Some(shape),
+            })
         })
     }
 }
@@ -150,7 +161,12 @@ impl Draft {
     pub fn finish(mut self, header: Header) -> Vec<u8> {
         let mut fields = &mut self.0[LEASE_BYTES + 1..SHAPE_AT];
         fields.put_u32(header.version);
-        for number in [header.stamp, header.loaded_at, header.refresh_at, header.fresh_until] {
+        for number in [
+            header.stamp,
+            header.loaded_at,
+            header.refresh_at,
+            header.fresh_until,
+        ] {
             fields.put_u64(number);
         }
         self.0
@@ -158,7 +174,13 @@ impl Draft {
 }
 
 fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Option<()> {
-    value.serialize(&mut rmp_serde::Serializer::new(bytes).with_struct_map().with_human_readable()).ok()
+    value
+        .serialize(
+            &mut rmp_serde::Serializer::new(bytes)
+                .with_struct_map()
+                .with_human_readable(),
+        )
+        .ok()
 }
 
 fn decode<V: Value>(bytes: &[u8]) -> Option<V> {
@@ -186,14 +208,22 @@ fn unless_it_panics<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
 
 #[cfg(test)]
 pub(crate) fn bytes_of<V: Value>(header: Header, value: Option<&V>) -> Vec<u8> {
-    value.map_or_else(Draft::absent, |value| RoundTrip::of(value).unwrap().draft).finish(header)
+    value
+        .map_or_else(Draft::absent, |value| RoundTrip::of(value).unwrap().draft)
+        .finish(header)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const HEADER: Header = Header { version: 2, stamp: 3, loaded_at: 4, refresh_at: 5, fresh_until: 6 };
+    const HEADER: Header = Header {
+        version: 2,
+        stamp: 3,
+        loaded_at: 4,
+        refresh_at: 5,
+        fresh_until: 6,
+    };
 
     #[derive(Debug, PartialEq, Serialize, serde::Deserialize)]
     struct User {
@@ -207,13 +237,21 @@ mod tests {
                 b"\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\x06";
             [b"\x01", &[0; 24][..], kind, numbers].concat()
         };
-        let value = [&head(b"S")[..], b"\xc5\x28\x1f\x75\xeb\xbd\x90\x15", b"\x81\xa2id\x07"].concat();
+        let value = [
+            &head(b"S")[..],
+            b"\xc5\x28\x1f\x75\xeb\xbd\x90\x15",
+            b"\x81\xa2id\x07",
+        ]
+        .concat();
         assert_eq!(bytes_of(HEADER, Some(&User { id: 7 })), value);
         assert_eq!(bytes_of::<User>(HEADER, None), head(b"N"));
 
         for bytes in [value, [&head(b"V")[..], b"\x81\xa2id\x07"].concat()] {
             let entry = Entry::parse(&bytes).unwrap();
-            assert_eq!((entry.header(), entry.value()), (Some(HEADER), Some(Some(User { id: 7 }))));
+            assert_eq!(
+                (entry.header(), entry.value()),
+                (Some(HEADER), Some(Some(User { id: 7 })))
+            );
         }
         assert_eq!(Entry::parse(&head(b"N")).unwrap().value::<User>(), Some(None));
     }

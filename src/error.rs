@@ -80,13 +80,20 @@ impl Error {
     }
 
     pub(crate) fn setting(name: &'static str, problem: impl Into<String>) -> Self {
-        Self::Setting { name, problem: problem.into() }
+        Self::Setting {
+            name,
+            problem: problem.into(),
+        }
     }
 }
 
 /// Refuses the setting `name` unless it is `valid`.
 pub(crate) fn require(valid: bool, name: &'static str, problem: &str) -> Result<()> {
-    if valid { Ok(()) } else { Err(Error::setting(name, problem)) }
+    if valid {
+        Ok(())
+    } else {
+        Err(Error::setting(name, problem))
+    }
 }
 
 impl fmt::Display for Error {

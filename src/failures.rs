@@ -63,7 +63,11 @@ impl Failures {
 
     /// Notes an invalidation that will never be made, and that has no caller to tell.
     pub fn note_lost_invalidation(&self, error: &Error) {
-        let cause = if let Error::Closed = error { "the cache is closed" } else { "an unusable key" };
+        let cause = if let Error::Closed = error {
+            "the cache is closed"
+        } else {
+            "an unusable key"
+        };
         if self.lost_invalidations.allows() {
             tracing::warn!(parent: None, cache = self.cache, cause, "a write could not be followed by its invalidation");
         }

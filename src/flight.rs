@@ -38,7 +38,11 @@ pub(crate) struct Shard<K, P, T>(HashTable<Arc<Flight<K, P, T>>>);
 
 impl<K, P, T> Flights<K, P, T> {
     pub fn new() -> Self {
-        Self((0..SHARDS).map(|_| Mutex::new(Shard(HashTable::new())).into()).collect())
+        Self(
+            (0..SHARDS)
+                .map(|_| Mutex::new(Shard(HashTable::new())).into())
+                .collect(),
+        )
     }
 
     pub fn lock(&self, hash: u64) -> MutexGuard<'_, Shard<K, P, T>> {
@@ -49,7 +53,10 @@ impl<K, P, T> Flights<K, P, T> {
     /// Detaches every flight, and runs `then` before another can start or store.
     pub fn detach_all(&self, then: impl FnOnce()) {
         let mut shards: Vec<_> = self.0.iter().map(|shard| shard.lock()).collect();
-        let detached: Vec<_> = shards.iter_mut().map(|shard| std::mem::take(&mut shard.0)).collect();
+        let detached: Vec<_> = shards
+            .iter_mut()
+            .map(|shard| std::mem::take(&mut shard.0))
+            .collect();
         then();
         drop(shards);
         drop(detached);
@@ -70,13 +77,21 @@ impl<K, P, T> Shard<K, P, T> {
         if self.0.len() >= SHARD_LIMIT {
             return None;
         }
-        let flight = Arc::new(Flight { key, hash, state, outcome: SetOnce::new() });
+        let flight = Arc::new(Flight {
+            key,
+            hash,
+            state,
+            outcome: SetOnce::new(),
+        });
         self.0.insert_unique(hash, flight.clone(), |flight| flight.hash);
         Some(flight)
     }
 
     /// Detaches the flight that `is_it`, and says whether there was one.
     pub fn detach(&mut self, hash: u64, is_it: impl Fn(&Flight<K, P, T>) -> bool) -> bool {
-        self.0.find_entry(hash, |flight| is_it(flight)).map(|entry| entry.remove()).is_ok()
+        self.0
+            .find_entry(hash, |flight| is_it(flight))
+            .map(|entry| entry.remove())
+            .is_ok()
     }
 }

@@ -31,22 +31,41 @@ fn entry(bytes: &[u8]) {
         .header()
         .into_iter()
         .flat_map(|header| [header.loaded_at, header.refresh_at, header.fresh_until]);
-    times.chain([entry.lease_lapses]).for_each(|time| _ = clock.to_redis(clock.to_local(time)));
-    let _ = (entry.fingerprint(), entry.value::<Sample>(), entry.value::<serde_json::Value>());
+    times
+        .chain([entry.lease_lapses])
+        .for_each(|time| _ = clock.to_redis(clock.to_local(time)));
+    let _ = (
+        entry.fingerprint(),
+        entry.value::<Sample>(),
+        entry.value::<serde_json::Value>(),
+    );
 }
 
 fn record(bytes: &[u8]) {
-    let Some((writer, record)) = Record::decode(bytes.to_vec().into()) else { return };
-    record.ids().for_each(|id| _ = key::decode::<(u64, Vec<String>)>(id));
-    assert_eq!(Record::decode(record.encode(writer).into()), Some((writer, record)));
+    let Some((writer, record)) = Record::decode(bytes.to_vec().into()) else {
+        return;
+    };
+    record
+        .ids()
+        .for_each(|id| _ = key::decode::<(u64, Vec<String>)>(id));
+    assert_eq!(
+        Record::decode(record.encode(writer).into()),
+        Some((writer, record))
+    );
 }
 
 /// An offer, then a chunk of it.
 fn gate(bytes: &[u8]) {
     let (offer, chunk) = bytes.split_at(bytes.len().min(66));
-    let Some(offer) = Offer::decode(offer, MAX_GATE_BYTES) else { return };
+    let Some(offer) = Offer::decode(offer, MAX_GATE_BYTES) else {
+        return;
+    };
     assert!(offer.shape.bytes() <= MAX_GATE_BYTES as u64);
-    let _ = (offer.shape.false_positive_rate(offer.keys), offer.unseal(0, chunk), offer.unseal(7, chunk));
+    let _ = (
+        offer.shape.false_positive_rate(offer.keys),
+        offer.unseal(0, chunk),
+        offer.unseal(7, chunk),
+    );
 }
 
 #[cfg(test)]
@@ -134,7 +153,13 @@ mod tests {
 
     #[test]
     fn deep_nesting_is_refused_before_the_stack_runs_out() {
-        let header = Header { version: 0, stamp: 0, loaded_at: 0, refresh_at: 0, fresh_until: 0 };
+        let header = Header {
+            version: 0,
+            stamp: 0,
+            loaded_at: 0,
+            refresh_at: 0,
+            fresh_until: 0,
+        };
         let mut bytes = entry::bytes_of(header, Some(&()));
         bytes.splice(bytes.len() - 1.., std::iter::repeat_n(0x91, 1 << 20));
         assert_eq!(Entry::parse(&bytes).unwrap().value::<serde_json::Value>(), None);

@@ -15,7 +15,9 @@ pub async fn command<K: Key>(
     key: &K,
     arguments: &[&[u8]],
 ) -> Result<Option<Vec<u8>>> {
-    Ok(redis.call(verb, &Namespace::new(name)?.row(&key::encode(key)?), arguments).await?)
+    Ok(redis
+        .call(verb, &Namespace::new(name)?.row(&key::encode(key)?), arguments)
+        .await?)
 }
 
 /// Deletes these rows of the closed cache `name`, and its other keys. The rows must be listed, since a
@@ -26,7 +28,9 @@ pub async fn erase<K: Key>(redis: &Redis, name: &str, keys: impl IntoIterator<It
         let keys: Vec<_> = keys.iter().map(|key| (&key[..], None)).collect();
         Ok(l2.delete(&keys).await.into_iter().sum::<Result<i64, _>>()?)
     };
-    let rows = keys.into_iter().filter_map(|key| Some(names.row(&key::encode(&key).ok()?)));
+    let rows = keys
+        .into_iter()
+        .filter_map(|key| Some(names.row(&key::encode(&key).ok()?)));
     let others = ["log", "followers", "gate", "rate", "budget"].map(|part| names.control(part));
     for keys in Vec::from_iter(rows.chain(others)).chunks(batcher::FULL) {
         delete(keys).await?;

@@ -95,7 +95,9 @@ impl Health {
                 Some(_) if is_current => RedisState::Connected,
                 Some(_) => RedisState::CutOff,
             },
-            log_lag: progress.as_ref().map_or(Duration::ZERO, |progress| progress.caught_up.elapsed()),
+            log_lag: progress
+                .as_ref()
+                .map_or(Duration::ZERO, |progress| progress.caught_up.elapsed()),
             redis_error: progress.and_then(|progress| progress.trouble),
             masters_away: core.fleet.as_ref().map_or(0, |fleet| fleet.redis.masters_away()),
             log_gaps: stats.log_gaps,
@@ -107,7 +109,10 @@ impl Health {
                 (Some((gate, _)), Some(built)) if is_current && gate.trusts(built) => GateState::Trusted,
                 _ => GateState::InDoubt,
             },
-            gate_error: core.gate.as_ref().and_then(|(_, keeper)| keeper.failure.lock().clone()),
+            gate_error: core
+                .gate
+                .as_ref()
+                .and_then(|(_, keeper)| keeper.failure.lock().clone()),
             gate_fill: built.as_ref().map_or(0.0, |built| built.fill()),
             gate_false_positive_rate: filter
                 .map_or(1.0, |filter| filter.shape.false_positive_rate(filter.keys())),

@@ -61,7 +61,9 @@ pub(crate) fn verify<K: Key>(key: &K, json: &[u8]) -> Result<()> {
     if !json.contains(&b'\n') && decode(json).as_ref() == Some(key) {
         return Ok(());
     }
-    Err(Error::Key("it reads back as another key; serialize every field that `Eq` compares".into()))
+    Err(Error::Key(
+        "it reads back as another key; serialize every field that `Eq` compares".into(),
+    ))
 }
 
 pub(crate) fn encode<K: Key>(key: &K) -> Result<Id> {
@@ -85,7 +87,10 @@ impl Namespace {
         let valid = (1..=200).contains(&name.len()) && !name.contains(['{', '}']);
         crate::error::require(valid, "name", "it must have 1 to 200 bytes, and no braces")?;
         // An empty hash tag makes shards go by the whole key, whatever braces the id holds.
-        Ok(Self { name: name.into(), rows: format!("cofferdam:{name}:{{}}") })
+        Ok(Self {
+            name: name.into(),
+            rows: format!("cofferdam:{name}:{{}}"),
+        })
     }
 
     pub fn name(&self) -> &str {

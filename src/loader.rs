@@ -39,7 +39,10 @@ impl<K: Key, V: Value> Loader<K, V> {
                 // A key comes twice if it was invalidated and asked for again while it queued.
                 let mut asked = HashSet::with_capacity_and_hasher(keys.len(), Hasher::default());
                 let distinct = keys.iter().filter(|key| asked.insert(*key)).cloned().collect();
-                let rows = load(distinct).await?.into_iter().map(|(key, value)| (key, Arc::new(value)));
+                let rows = load(distinct)
+                    .await?
+                    .into_iter()
+                    .map(|(key, value)| (key, Arc::new(value)));
                 Ok(match_up(&keys, &asked, &rows.collect()))
             }
         }
@@ -64,9 +67,15 @@ fn match_up<K: Key, V>(
             return Loaded::Misspelt;
         }
         let has_twin = fold(key).is_some_and(|key| {
-            folded.get_or_insert_with(|| rows.keys().filter_map(fold).collect()).contains(&key)
+            folded
+                .get_or_insert_with(|| rows.keys().filter_map(fold).collect())
+                .contains(&key)
         });
-        if has_twin { Loaded::Ambiguous } else { Loaded::Row(None) }
+        if has_twin {
+            Loaded::Ambiguous
+        } else {
+            Loaded::Row(None)
+        }
     };
     keys.iter().map(outcome).collect()
 }
@@ -75,7 +84,11 @@ fn match_up<K: Key, V>(
 fn fold<K: Key>(key: &K) -> Option<String> {
     let json = key::json(key).ok().filter(|json| json.contains(&b'"'))?;
     let text = String::from_utf8_lossy(&json).to_lowercase();
-    Some(text.nfkd().filter(|letter| *letter != ' ' && !is_combining_mark(*letter)).collect())
+    Some(
+        text.nfkd()
+            .filter(|letter| *letter != ' ' && !is_combining_mark(*letter))
+            .collect(),
+    )
 }
 
 pub(crate) fn misspelt() -> Error {

@@ -43,14 +43,22 @@ impl Publisher {
             self.publish(true);
             // A test that skips a month on tokio's paused clock must not pay for millions of rounds.
             let is_skipping = began.elapsed() < pause / 2 && self.published == before;
-            pause = if is_skipping { LONGEST_SKIP.min(pause * 2) } else { EVERY };
+            pause = if is_skipping {
+                LONGEST_SKIP.min(pause * 2)
+            } else {
+                EVERY
+            };
         }
         self.publish(false);
     }
 
     fn publish(&mut self, is_open: bool) {
         let (stats, health) = (self.look)();
-        describe_histogram!(LOAD_DURATION, Unit::Seconds, "How long loader calls took, failed ones too.");
+        describe_histogram!(
+            LOAD_DURATION,
+            Unit::Seconds,
+            "How long loader calls took, failed ones too."
+        );
         // As increments, so that caches of one name add up.
         for ((event, field, help, count), (.., before)) in stats.each().zip(self.published.each()) {
             let source = source_of(event).map(|source| Label::new("source", source));
@@ -129,5 +137,12 @@ fn one_of<S: PartialEq, const N: usize>(
     name: &'static str,
     help: &'static str,
 ) -> [Gauge; N] {
-    states.map(|(state, label)| (name, Some(Label::new("state", label)), (state == current).into(), help))
+    states.map(|(state, label)| {
+        (
+            name,
+            Some(Label::new("state", label)),
+            (state == current).into(),
+            help,
+        )
+    })
 }

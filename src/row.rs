@@ -17,7 +17,10 @@ pub(crate) struct Row<V> {
 
 impl<V> Clone for Row<V> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), life: self.life }
+        Self {
+            value: self.value.clone(),
+            life: self.life,
+        }
     }
 }
 
@@ -60,20 +63,35 @@ impl<V> Lifetimes<V> {
     pub fn begin(&self, value: Option<&V>, load_time: Duration, jitter: f64) -> Life {
         let loaded_at = Instant::now();
         // It is asked only here: it may count down to a date, and the entry carries its answer.
-        let chosen = value.zip(self.ttl_with.as_ref()).map_or(FOREVER, |(value, ttl_of)| ttl_of(value));
-        let lifetime = chosen.min(self.longest(value)).mul_f64(1.0 - jitter * fastrand::f64());
+        let chosen = value
+            .zip(self.ttl_with.as_ref())
+            .map_or(FOREVER, |(value, ttl_of)| ttl_of(value));
+        let lifetime = chosen
+            .min(self.longest(value))
+            .mul_f64(1.0 - jitter * fastrand::f64());
         let fresh_until = loaded_at + lifetime;
         // Early enough for a slow load to finish, and never so early that it is always reloading.
         let lead = (lifetime / 5).max(load_time * 2).min(lifetime * 2 / 3);
-        let life = Life { loaded_at, refresh_at: fresh_until - lead, fresh_until, stale_until: fresh_until };
-        if lifetime.is_zero() && self.stale_with.is_none() { life } else { self.bound(value, life) }
+        let life = Life {
+            loaded_at,
+            refresh_at: fresh_until - lead,
+            fresh_until,
+            stale_until: fresh_until,
+        };
+        if lifetime.is_zero() && self.stale_with.is_none() {
+            life
+        } else {
+            self.bound(value, life)
+        }
     }
 
     /// Holds a life to these settings, which may be stricter than those of the process that began it.
     pub fn bound(&self, value: Option<&V>, life: Life) -> Life {
         let fresh_until = life.fresh_until.min(life.loaded_at + self.longest(value));
-        let grace_of =
-            |value| self.stale_with.map_or(self.stale_for, |grace_of| grace_of(value).min(FOREVER));
+        let grace_of = |value| {
+            self.stale_with
+                .map_or(self.stale_for, |grace_of| grace_of(value).min(FOREVER))
+        };
         let grace = value.map_or(Duration::ZERO, grace_of);
         Life {
             loaded_at: life.loaded_at,

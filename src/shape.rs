@@ -20,14 +20,17 @@ pub(crate) fn of(value: &impl Serialize) -> Option<Shape> {
 /// FNV-1a, which the compiler works out ahead for a constant name.
 #[inline]
 fn hash(name: &str) -> Shape {
-    name.bytes()
-        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    name.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }
 
 /// The shape of `inner` under a label, such as a field's name.
 #[inline]
 fn labelled(label: Shape, inner: Shape) -> Shape {
-    (label ^ inner.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
+    (label ^ inner.rotate_left(29))
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        .rotate_left(32)
 }
 
 /// Where the thing being serialized stands. A map's key may be the name of a flattened field, so its
@@ -48,12 +51,18 @@ struct Parts {
 impl Parts {
     #[inline]
     fn named(name: &str) -> Result<Self, Error> {
-        Ok(Self { label: hash(name), sum: 0, key: 0 })
+        Ok(Self {
+            label: hash(name),
+            sum: 0,
+            key: 0,
+        })
     }
 
     #[inline]
     fn add(&mut self, label: Shape, part: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.sum = self.sum.wrapping_add(labelled(label, part.serialize(Place::Value)?));
+        self.sum = self
+            .sum
+            .wrapping_add(labelled(label, part.serialize(Place::Value)?));
         Ok(())
     }
 }
@@ -91,11 +100,19 @@ impl Serializer for Place {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Result<Shape, Error> {
-        Ok(if self == Self::Key { hash(text) } else { hash("text") })
+        Ok(if self == Self::Key {
+            hash(text)
+        } else {
+            hash("text")
+        })
     }
 
     fn collect_str<T: Display + ?Sized>(self, text: &T) -> Result<Shape, Error> {
-        Ok(if self == Self::Key { hash(&text.to_string()) } else { hash("text") })
+        Ok(if self == Self::Key {
+            hash(&text.to_string())
+        } else {
+            hash("text")
+        })
     }
 
     #[inline]
@@ -252,8 +269,17 @@ mod tests {
             banned: Option<bool>,
             notes: BTreeMap<&'static str, (Option<bool>, Option<&'static str>, ())>,
         }
-        let roles = vec![Role::Guest, Role::Member(1), Role::Pair('a', 1.0), Role::Admin { since: 1.0 }];
-        let user = User { roles, banned: None, notes: [("a", (None, Some("b"), ()))].into() };
+        let roles = vec![
+            Role::Guest,
+            Role::Member(1),
+            Role::Pair('a', 1.0),
+            Role::Admin { since: 1.0 },
+        ];
+        let user = User {
+            roles,
+            banned: None,
+            notes: [("a", (None, Some("b"), ()))].into(),
+        };
         assert_eq!(of(&user), Some(8_177_204_008_672_899_596));
     }
 }

@@ -96,6 +96,9 @@ impl Counters {
     }
 
     fn sum(&self, event: Event) -> u64 {
-        self.0.iter().map(|counters| counters[event as usize].load(Relaxed)).sum()
+        self.0
+            .iter()
+            .map(|counters| counters[event as usize].load(Relaxed))
+            .sum()
     }
 }

@@ -45,14 +45,20 @@ impl<'a, K: Key, V: Value> Warm<'a, K, V> {
         let core = &self.cache.core;
         let (mut warmed, mut first_error) = (Warmed::default(), None);
         loop {
-            let mut keys: Vec<K> = self.keys.by_ref().take(WINDOW.max(core.batches.max_size)).collect();
+            let mut keys: Vec<K> = self
+                .keys
+                .by_ref()
+                .take(WINDOW.max(core.batches.max_size))
+                .collect();
             if keys.is_empty() {
                 return first_error.map_or(Ok(warmed), Err);
             }
             while !keys.is_empty() {
                 let (mut jobs, now) = (Vec::new(), Instant::now());
-                let begun: Vec<_> =
-                    keys.iter().map(|key| core.begin(key, now, Purpose::Warm, None, &mut jobs)).collect();
+                let begun: Vec<_> = keys
+                    .iter()
+                    .map(|key| core.begin(key, now, Purpose::Warm, None, &mut jobs))
+                    .collect();
                 path::dispatch(core, jobs);
                 for (key, begun) in std::mem::take(&mut keys).into_iter().zip(begun) {
                     match async { begun.as_ref().map_err(Clone::clone)?.answer().await }.await {

@@ -16,7 +16,9 @@ fn scale() -> u64 {
 
 /// The tasks that are alive and the files that are open, sockets among them.
 fn handles() -> (usize, usize) {
-    let files = std::fs::read_dir("/dev/fd").expect("a list of open files").count();
+    let files = std::fs::read_dir("/dev/fd")
+        .expect("a list of open files")
+        .count();
     (Handle::current().metrics().num_alive_tasks(), files)
 }
 
@@ -30,7 +32,10 @@ fn assert_levels_off<S>(
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();
     // One thread, since allocations are counted by the thread.
-    let runtime = runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let world = runtime.block_on(world);
     let state = runtime.block_on(prepare(&world));
     let kept_by = |number| allocation_counter::measure(|| runtime.block_on(round(&world, &state, number)));
@@ -39,17 +44,28 @@ fn assert_levels_off<S>(
     let (tasks, files) = runtime.block_on(async { handles() });
     let later: Vec<_> = (1..ROUNDS).map(|number| kept_by(number).bytes_current).collect();
     println!("{tasks} tasks, {files} files and {first} bytes after one round; then {later:?} bytes more");
-    assert!(later.iter().sum::<i64>() < 512 << 10, "memory keeps growing: {later:?}");
-    runtime.block_on(until("tasks and connections are back at their level", async || {
-        let now = handles();
-        now.0 <= tasks && now.1 <= files
-    }));
+    assert!(
+        later.iter().sum::<i64>() < 512 << 10,
+        "memory keeps growing: {later:?}"
+    );
+    runtime.block_on(until(
+        "tasks and connections are back at their level",
+        async || {
+            let now = handles();
+            now.0 <= tasks && now.1 <= files
+        },
+    ));
 }
 
 /// The loader keeps no record, so that all growth is the cache's.
 async fn small_cache(world: &World, adjust: impl FnOnce(Settings) -> Settings) -> Rows {
     let load = async |ids: Vec<u64>| io::Result::Ok(ids.into_iter().map(|id| (id, row(id))).collect());
-    let settings = world.builder("rows").await.batch_loader(load).local_capacity(500).ttl(2 * SECOND);
+    let settings = world
+        .builder("rows")
+        .await
+        .batch_loader(load)
+        .local_capacity(500)
+        .ttl(2 * SECOND);
     adjust(settings).build().await.unwrap()
 }
 
@@ -73,7 +89,11 @@ fn build_and_drop_caches(world: impl Future<Output = World>) {
             assert_eq!(count(&cache, 0..10).await, 10);
             drop(cache.invalidate(&1));
         }
-        until("every task has ended and every connection is closed", async || handles() == *at_first).await;
+        until(
+            "every task has ended and every connection is closed",
+            async || handles() == *at_first,
+        )
+        .await;
     });
 }
 

@@ -33,8 +33,10 @@ impl io::Write for Log {
 impl Log {
     fn capture() -> Self {
         // Global, since tracing caches each call site's interest for all threads.
-        let _ =
-            tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(|| Log).try_init();
+        let _ = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::DEBUG)
+            .with_writer(|| Log)
+            .try_init();
         LOGGED.take();
         Self
     }
@@ -53,7 +55,10 @@ impl Log {
         let text = self.text();
         let lines: Vec<_> = text.lines().filter(|line| !line.contains("DEBUG")).collect();
         let agree = lines.iter().zip(events).all(|(line, event)| line.contains(event));
-        assert!(agree && lines.len() == events.len(), "wanted {events:?}, got {lines:#?}");
+        assert!(
+            agree && lines.len() == events.len(),
+            "wanted {events:?}, got {lines:#?}"
+        );
     }
 }
 
@@ -103,7 +108,9 @@ async fn a_password_that_changed_is_named_though_the_outage_was_told_already() {
     let (log, server) = (Log::capture(), Server::start());
     server.command::<()>(&["ACL", "SETUSER", "app", "on", ">hunter2", "~*", "+@all"]);
     let relay = Relay::start(server.address()).await;
-    let redis = Redis::connect(relay.url().replace("://", "://app:hunter2@")).await.unwrap();
+    let redis = Redis::connect(relay.url().replace("://", "://app:hunter2@"))
+        .await
+        .unwrap();
     let cache: Rows = Cache::builder("rows").redis(&redis).build().await.unwrap();
     relay.cut();
     until_cut_off(&cache).await;
@@ -133,12 +140,19 @@ async fn a_lost_shard_is_told_and_is_not_over_because_other_shards_answer() {
     let build = async |name: &str| -> Rows { Cache::builder(name).redis(&redis).build().await.unwrap() };
     let _spared = build("spared").await;
     let logs = servers.on_masters::<Vec<String>>(&["KEYS", "cofferdam:*log"]);
-    let (master, _) = servers.masters().zip(logs).find(|(_, logs)| logs.is_empty()).unwrap();
+    let (master, _) = servers
+        .masters()
+        .zip(logs)
+        .find(|(_, logs)| logs.is_empty())
+        .unwrap();
     servers.deployment.control("kill", &format!("redis-{master}"));
     log.until("a Redis master is away").await;
 
     let mut caches = Vec::new();
-    while !caches.iter().any(|cache: &Rows| cache.health().redis_error.is_some()) {
+    while !caches
+        .iter()
+        .any(|cache: &Rows| cache.health().redis_error.is_some())
+    {
         caches.push(build(&caches.len().to_string()).await);
     }
     // A stall makes a pause in that cache's failures, which must not pass for their end.
@@ -154,7 +168,10 @@ async fn overflows_of_invalidations_are_told_once_and_without_their_keys() {
     world.kill();
     log.until(CUT_OFF).await;
     for _ in 0..2 {
-        cache.invalidate_many((0..9_000).map(|id| format!("SECRET{id:8000}"))).await.unwrap_err();
+        cache
+            .invalidate_many((0..9_000).map(|id| format!("SECRET{id:8000}")))
+            .await
+            .unwrap_err();
     }
     log.assert_is(&[CUT_OFF, "the whole cache is cleared"]);
     assert!(!log.text().contains("SECRET"));
@@ -163,7 +180,9 @@ async fn overflows_of_invalidations_are_told_once_and_without_their_keys() {
 #[tokio::test(start_paused = true)]
 async fn a_gate_in_doubt_is_told_once_however_often_it_is_cleared() {
     let (log, world) = (Log::capture(), World::without_redis().await);
-    let cache = world.cache_with(|settings| world.gated(settings).rebuild_every(5 * SECOND)).await;
+    let cache = world
+        .cache_with(|settings| world.gated(settings).rebuild_every(5 * SECOND))
+        .await;
     // Off the beat, so that the gate is doubted and rebuilt before anything looks at it.
     sleep(22_100 * MILLISECOND).await;
     log.assert_is(&[BUILT]);
@@ -202,7 +221,10 @@ async fn a_scan_that_keeps_failing_is_told_once_and_without_its_error() {
     };
     let cache = world.cache_with(|settings| settings.known_keys(scan)).await;
     sleep(600 * SECOND).await;
-    assert_eq!((cache.stats().gate_scans, cache.health().gate), (11, GateState::Trusted));
+    assert_eq!(
+        (cache.stats().gate_scans, cache.health().gate),
+        (11, GateState::Trusted)
+    );
     log.assert_is(&["the scan of `known_keys` failed", BUILT, "works again"]);
     assert!(!log.text().contains("SECRET"));
 }
@@ -213,7 +235,13 @@ const WORKING: &str = "loads work again";
 #[tokio::test(start_paused = true)]
 async fn failing_loads_are_told_once_and_without_their_error() {
     let log = Log::capture();
-    let query = async |id: u64| if id % 2 == 1 { Err("SECRET") } else { Ok(Some(row(id))) };
+    let query = async |id: u64| {
+        if id % 2 == 1 {
+            Err("SECRET")
+        } else {
+            Ok(Some(row(id)))
+        }
+    };
     let cache: Rows = Cache::builder("rows").loader(query).build().await.unwrap();
     flood(std::slice::from_ref(&cache), 0..1_000).await;
     log.assert_is(&[FAILING]);
@@ -228,8 +256,12 @@ async fn a_handlers_failure_is_told_though_a_stale_page_hides_it() {
     let (log, world) = (Log::capture(), World::without_redis().await);
     let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
     let report = move |error: &cofferdam::Error| report.send(format!("{error:#}")).unwrap();
-    let site =
-        world.site(|settings| settings.stale_for(3600 * SECOND).on_load_error(report), |_, _| ()).await;
+    let site = world
+        .site(
+            |settings| settings.stale_for(3600 * SECOND).on_load_error(report),
+            |_, _| (),
+        )
+        .await;
     site.get("/", &[]).await;
     world.db.hold().end(Outcome::Fail);
     sleep(61 * SECOND).await;
@@ -252,10 +284,20 @@ async fn a_type_that_does_not_suit_redis_is_named_once() {
         _password: String,
     }
     let (log, world) = (Log::capture(), World::one_server().await);
-    let login = async |_: u64| anyhow::Ok(Some(Login { _password: "SECRET".into() }));
+    let login = async |_: u64| {
+        anyhow::Ok(Some(Login {
+            _password: "SECRET".into(),
+        }))
+    };
     let logins = world.builder("logins").await.loader(login).build().await.unwrap();
     let nested = async |_: u64| anyhow::Ok(Some(Some(None::<u8>)));
-    let options = world.builder("options").await.loader(nested).build().await.unwrap();
+    let options = world
+        .builder("options")
+        .await
+        .loader(nested)
+        .build()
+        .await
+        .unwrap();
     logins.get_many(0..10).await.unwrap();
     options.get_many(0..10).await.unwrap();
     log.assert_is(&["Login", "reads back from Redis as another"]);
@@ -270,7 +312,12 @@ async fn an_extension_that_keeps_pages_out_is_named_once() {
     let script = |request: &axum::http::request::Parts, _| {
         (request.uri.path() == "/public").then_some([("cache-control", "public")])
     };
-    let mut site = world.site(|settings| settings, move |request, call| (script(request, call), ())).await;
+    let mut site = world
+        .site(
+            |settings| settings,
+            move |request, call| (script(request, call), ()),
+        )
+        .await;
     site.app = site.app.layer(axum::Extension(Session));
     site.get("/public", &[]).await;
     log.assert_is(&[]);
@@ -322,7 +369,9 @@ async fn an_overload_is_told_once_for_its_budget_and_so_is_its_end_with_no_calle
 #[tokio::test(start_paused = true)]
 async fn refusals_are_told_also_when_a_short_timeout_keeps_the_queue_from_growing() {
     let (log, world) = (Log::capture(), World::without_redis().await);
-    let caches = [world.cache_with(|settings| settings.rate_limit(10).timeout(SECOND / 2)).await];
+    let caches = [world
+        .cache_with(|settings| settings.rate_limit(10).timeout(SECOND / 2))
+        .await];
     flood(&caches, 0..1_000).await;
     sleep(5 * SECOND).await;
     log.assert_is(&[OVERLOADED, RELIEVED]);

@@ -45,8 +45,9 @@ pub async fn compare<Case: Copy>(
             }
         }
         for (index, (unit, decimals)) in figures.iter().enumerate() {
-            let cells =
-                rounds.iter().map(|rounds| summary(rounds.iter().map(|round| round[index]), *decimals));
+            let cells = rounds
+                .iter()
+                .map(|rounds| summary(rounds.iter().map(|round| round[index]), *decimals));
             print_row(&format!("{label}: {unit}"), cells);
         }
     }

@@ -96,16 +96,25 @@ pub struct Database {
 
 impl Database {
     pub fn with_latency(latency: Duration) -> Self {
-        Self { latency, ..Self::default() }
+        Self {
+            latency,
+            ..Self::default()
+        }
     }
 
     /// Its `String` values are this long.
     pub fn with_text(text_bytes: usize) -> Self {
-        Self { text_bytes, ..Self::default() }
+        Self {
+            text_bytes,
+            ..Self::default()
+        }
     }
 
     pub fn pooled(self, connections: usize) -> Self {
-        Self { pool: Some(Semaphore::new(connections).into()), ..self }
+        Self {
+            pool: Some(Semaphore::new(connections).into()),
+            ..self
+        }
     }
 
     pub async fn load<V: Value>(&self, key: &impl Key) -> V {

@@ -27,7 +27,9 @@ const BATCH: usize = 100;
 
 /// The ids to look up: each exists with this chance.
 fn ids(present: f64) -> Vec<u64> {
-    (0..LOOKUPS).map(|_| fastrand::u64(..KEYS) + if fastrand::f64() < present { 0 } else { KEYS }).collect()
+    (0..LOOKUPS)
+        .map(|_| fastrand::u64(..KEYS) + if fastrand::f64() < present { 0 } else { KEYS })
+        .collect()
 }
 
 /// A trial of a `lookup` that says how many of the ids passed.
@@ -37,32 +39,50 @@ fn timed(lookup: impl AsyncFn(&[u64]) -> Result<usize> + 'static) -> Trial<f64> 
         lookup(&ids(present)).await?;
         let (ids, began) = (ids(present), Instant::now());
         let passed = black_box(lookup(&ids).await?);
-        Ok(vec![began.elapsed().as_nanos() as f64 / LOOKUPS as f64, passed as f64 * 100.0 / LOOKUPS as f64])
+        Ok(vec![
+            began.elapsed().as_nanos() as f64 / LOOKUPS as f64,
+            passed as f64 * 100.0 / LOOKUPS as f64,
+        ])
     })
 }
 
 pub async fn run() -> Result<()> {
     for rate in [0.001, 0.01] {
-        let ours = Rc::new(Filter::new(Seed(rand::random()), Shape::fitting(KEYS, rate, usize::MAX)));
+        let ours = Rc::new(Filter::new(
+            Seed(rand::random()),
+            Shape::fitting(KEYS, rate, usize::MAX),
+        ));
         let mut theirs = BloomFilter::with_false_pos(rate).expected_items(KEYS as usize);
         for id in 0..KEYS {
             ours.insert(hash(&ours, id));
             theirs.insert(&id);
         }
         let bits = [ours.shape.bytes() * 8, theirs.num_bits() as u64].map(|bits| bits as f64 / KEYS as f64);
-        let title = format!("10 million keys at {rate}, in {:.1} and {:.1} bits a key", bits[0], bits[1]);
+        let title = format!(
+            "10 million keys at {rate}, in {:.1} and {:.1} bits a key",
+            bits[0], bits[1]
+        );
         let batched = ours.clone();
         let in_batches = move |ids: &[u64]| {
             let hashes: Vec<_> = ids.iter().map(|id| hash(&batched, *id)).collect();
-            batched.fetching(&hashes).filter(|hash| batched.contains(*hash)).count()
+            batched
+                .fetching(&hashes)
+                .filter(|hash| batched.contains(*hash))
+                .count()
         };
         let entrants = [
             (
                 "cofferdam",
                 timed(async move |ids| Ok(ids.iter().filter(|id| ours.contains(hash(&ours, **id))).count())),
             ),
-            ("in batches", timed(async move |ids| Ok(ids.chunks(BATCH).map(&in_batches).sum()))),
-            ("fastbloom", timed(async move |ids| Ok(ids.iter().filter(|id| theirs.contains(*id)).count()))),
+            (
+                "in batches",
+                timed(async move |ids| Ok(ids.chunks(BATCH).map(&in_batches).sum())),
+            ),
+            (
+                "fastbloom",
+                timed(async move |ids| Ok(ids.iter().filter(|id| theirs.contains(*id)).count())),
+            ),
         ];
         compare(
             &title,
@@ -87,7 +107,13 @@ pub async fn run() -> Result<()> {
         Ok(0)
     };
     let entrants = [("get", timed(get)), ("get_many", timed(get_many))];
-    compare("The whole read of an id", &[("ns", 0)], &[("absent", 0.0)], &entrants).await
+    compare(
+        "The whole read of an id",
+        &[("ns", 0)],
+        &[("absent", 0.0)],
+        &entrants,
+    )
+    .await
 }
 
 #[inline]

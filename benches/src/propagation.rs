@@ -19,7 +19,11 @@ pub async fn run(redis: &str) -> Result<()> {
     let start = async || {
         let row = row.clone();
         let load = move |_: u8| std::future::ready(Ok::<_, Infallible>(Some(row.load(SeqCst))));
-        Cache::builder("propagation").redis(&Redis::connect(redis).await?).loader(load).build().await
+        Cache::builder("propagation")
+            .redis(&Redis::connect(redis).await?)
+            .loader(load)
+            .build()
+            .await
     };
     let (writer, reader) = (start().await?, start().await?);
 

@@ -18,7 +18,8 @@ impl Server {
 
     pub async fn connections(&mut self) -> Result<u64> {
         let info: InfoDict = redis::cmd("INFO").arg("clients").query_async(&mut self.0).await?;
-        info.get("connected_clients").context("INFO has no count of clients")
+        info.get("connected_clients")
+            .context("INFO has no count of clients")
     }
 
     /// The calls of each command while `work` ran, with those that scripts made.
@@ -26,13 +27,24 @@ impl Server {
         &mut self,
         work: impl Future<Output = T>,
     ) -> Result<(T, Vec<(String, f64)>)> {
-        redis::cmd("CONFIG").arg("RESETSTAT").exec_async(&mut self.0).await?;
+        redis::cmd("CONFIG")
+            .arg("RESETSTAT")
+            .exec_async(&mut self.0)
+            .await?;
         let output = work.await;
-        let info: String = redis::cmd("INFO").arg("commandstats").query_async(&mut self.0).await?;
+        let info: String = redis::cmd("INFO")
+            .arg("commandstats")
+            .query_async(&mut self.0)
+            .await?;
         let calls = info.lines().filter_map(|line| {
             let (command, figures) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
             Some((command.to_owned(), figures.split(',').next()?.parse().ok()?))
         });
-        Ok((output, calls.filter(|(command, _)| !command.starts_with("config")).collect()))
+        Ok((
+            output,
+            calls
+                .filter(|(command, _)| !command.starts_with("config"))
+                .collect(),
+        ))
     }
 }

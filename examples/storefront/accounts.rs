@@ -29,7 +29,11 @@ pub struct Login {
 
 pub async fn sign_up(State(shop): State<Shop>, Json(login): Json<Login>) -> Result<impl IntoResponse> {
     let insert = sqlx::query("INSERT INTO users VALUES ($1, crypt($2, gen_salt('bf', 10)))");
-    insert.bind(&login.name).bind(&login.password).execute(&shop.db).await?;
+    insert
+        .bind(&login.name)
+        .bind(&login.password)
+        .execute(&shop.db)
+        .await?;
     log_in(State(shop), Json(login)).await
 }
 
@@ -39,13 +43,23 @@ pub async fn log_in(State(shop): State<Shop>, Json(login): Json<Login>) -> Resul
          SELECT name FROM users WHERE name = $1 AND password_hash = crypt($2, password_hash)
          RETURNING token",
     );
-    let token = insert.bind(login.name).bind(login.password).fetch_optional(&shop.db).await?;
+    let token = insert
+        .bind(login.name)
+        .bind(login.password)
+        .fetch_optional(&shop.db)
+        .await?;
     let token: String = token.ok_or(WRONG_PASSWORD)?;
-    Ok([(header::SET_COOKIE, format!("session={token}; Path=/; HttpOnly; SameSite=Strict"))])
+    Ok([(
+        header::SET_COOKIE,
+        format!("session={token}; Path=/; HttpOnly; SameSite=Strict"),
+    )])
 }
 
 pub async fn log_out(State(shop): State<Shop>, Extension(user): Extension<User>) -> Result<()> {
-    sqlx::query("DELETE FROM sessions WHERE token = $1").bind(user.token).execute(&shop.db).await?;
+    sqlx::query("DELETE FROM sessions WHERE token = $1")
+        .bind(user.token)
+        .execute(&shop.db)
+        .await?;
     Ok(())
 }
 
@@ -54,11 +68,19 @@ pub async fn require_session(State(shop): State<Shop>, mut request: Request, nex
     let cookies: Cookie = request.headers().typed_get().ok_or(NO_SESSION)?;
     let token = cookies.get("session").ok_or(NO_SESSION)?.to_owned();
     let find = sqlx::query_scalar("SELECT name FROM sessions WHERE token = $1 AND expires > now()");
-    let name = find.bind(&token).fetch_optional(&shop.db).await?.ok_or(NO_SESSION)?;
+    let name = find
+        .bind(&token)
+        .fetch_optional(&shop.db)
+        .await?
+        .ok_or(NO_SESSION)?;
     request.extensions_mut().insert(User { name, token });
 
     // Added outside our cache, so it binds only the caches beyond, which don't know who is calling.
-    Ok(([(header::CACHE_CONTROL, "private, no-cache")], next.run(request).await).into_response())
+    Ok((
+        [(header::CACHE_CONTROL, "private, no-cache")],
+        next.run(request).await,
+    )
+        .into_response())
 }
 
 pub async fn page(Extension(user): Extension<User>) -> String {

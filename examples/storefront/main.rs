@@ -56,8 +56,13 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let options = Options::parse();
     let monitoring = monitoring::routes()?;
-    let db = PgPool::connect(&options.database).await.context("can't connect to --database")?;
-    sqlx::raw_sql(include_str!("schema.sql")).execute(&db).await.context("can't make the tables")?;
+    let db = PgPool::connect(&options.database)
+        .await
+        .context("can't connect to --database")?;
+    sqlx::raw_sql(include_str!("schema.sql"))
+        .execute(&db)
+        .await
+        .context("can't make the tables")?;
     let redis = Redis::connect(&options.redis).await?;
 
     let products = products::cache(&db, &redis).await?;
@@ -65,7 +70,9 @@ async fn main() -> anyhow::Result<()> {
         .redis(&redis)
         .ttl(Duration::from_secs(60))
         .budget(products.budget())
-        .gate(&products, |request| request.uri.path().strip_prefix("/products/")?.parse().ok())
+        .gate(&products, |request| {
+            request.uri.path().strip_prefix("/products/")?.parse().ok()
+        })
         .identity(|request| request.extensions.get::<User>().map(|user| user.name.clone()))
         .build()
         .await?;

@@ -12,7 +12,9 @@ const SECONDS: [f64; 10] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 
 
 /// Also installs the program's recorder.
 pub fn routes() -> Result<Router<Shop>, BuildError> {
-    let metrics = PrometheusBuilder::new().set_buckets(&SECONDS)?.install_recorder()?;
+    let metrics = PrometheusBuilder::new()
+        .set_buckets(&SECONDS)?
+        .install_recorder()?;
     // The recorder keeps each sample until this or a scrape sorts it into a bucket.
     let kept = metrics.clone();
     tokio::spawn(async move {
@@ -21,7 +23,9 @@ pub fn routes() -> Result<Router<Shop>, BuildError> {
             kept.run_upkeep();
         }
     });
-    Ok(Router::new().route("/metrics", get(async move || metrics.render())).route("/health", get(health)))
+    Ok(Router::new()
+        .route("/metrics", get(async move || metrics.render()))
+        .route("/health", get(health)))
 }
 
 /// Always a 200: without Redis every process is unhealthy at once, and all of them still serve.

@@ -31,7 +31,10 @@ pub async fn cache(db: &PgPool, redis: &Redis) -> Result<Cache<i64, Product>, co
         .max_concurrent_loads(8) // The pool has 10 connections.
         .known_keys(move |keys| {
             let db = scanned.clone();
-            async move { keys.extend(sqlx::query_scalar("SELECT id FROM products").fetch(&db)).await }
+            async move {
+                keys.extend(sqlx::query_scalar("SELECT id FROM products").fetch(&db))
+                    .await
+            }
         })
         .on_load_error(|error| tracing::error!("{error:#}"))
         .loader(move |id| find(queried.clone(), id))
@@ -40,7 +43,9 @@ pub async fn cache(db: &PgPool, redis: &Redis) -> Result<Cache<i64, Product>, co
 }
 
 async fn find(db: PgPool, id: i64) -> sqlx::Result<Option<Product>> {
-    let row = sqlx::query_as("SELECT name, cents FROM products WHERE id = $1").bind(id).fetch_optional(&db);
+    let row = sqlx::query_as("SELECT name, cents FROM products WHERE id = $1")
+        .bind(id)
+        .fetch_optional(&db);
     Ok(row.await?.map(|(name, cents)| Product { name, cents }))
 }
 
@@ -52,7 +57,11 @@ pub async fn read(State(shop): State<Shop>, Path(id): Path<i64>) -> Result<Json<
 /// process may hear of the page's invalidation a moment before the row's.
 pub async fn page(State(shop): State<Shop>, Path(spelling): Path<String>) -> Result<String> {
     // `/products/042` would be a page that no write invalidates.
-    let id = spelling.parse().ok().filter(|id: &i64| id.to_string() == spelling).ok_or(NO_PRODUCT)?;
+    let id = spelling
+        .parse()
+        .ok()
+        .filter(|id: &i64| id.to_string() == spelling)
+        .ok_or(NO_PRODUCT)?;
     let Product { name, cents } = find(shop.db, id).await?.ok_or(NO_PRODUCT)?;
     Ok(format!("{name} costs ${}.{:02}\n", cents / 100, cents % 100))
 }
@@ -60,7 +69,11 @@ pub async fn page(State(shop): State<Shop>, Path(spelling): Path<String>) -> Res
 pub async fn create(State(shop): State<Shop>, Json(new): Json<Product>) -> Result<(StatusCode, Json<i64>)> {
     let mut transaction = shop.db.begin().await?;
     let insert = sqlx::query_scalar("INSERT INTO products (name, cents) VALUES ($1, $2) RETURNING id");
-    let id = insert.bind(new.name).bind(new.cents).fetch_one(&mut *transaction).await?;
+    let id = insert
+        .bind(new.name)
+        .bind(new.cents)
+        .fetch_one(&mut *transaction)
+        .await?;
     commit(shop, transaction, id).await?;
     Ok((StatusCode::CREATED, Json(id)))
 }

@@ -21,7 +21,10 @@ pub(super) struct State {
 
 impl State {
     pub fn new(capacity: usize) -> Self {
-        Self { queue: Queue::new(capacity, Instant::now()), is_fetching: false }
+        Self {
+            queue: Queue::new(capacity, Instant::now()),
+            is_fetching: false,
+        }
     }
 }
 
@@ -57,7 +60,10 @@ impl Inner {
             self.caller_arrived.notify_waiters();
         }
         let slot = match deadline {
-            Some(deadline) => tokio::time::timeout_at(deadline, &mut granted).await.ok().and_then(Result::ok),
+            Some(deadline) => tokio::time::timeout_at(deadline, &mut granted)
+                .await
+                .ok()
+                .and_then(Result::ok),
             None => (&mut granted).await.ok(),
         };
         slot.ok_or_else(|| self.refusal(priority))
@@ -102,7 +108,9 @@ impl Inner {
     }
 
     fn grant(self: &Arc<Self>, mut state: MutexGuard<State>, tokens: usize) {
-        let started: Vec<_> = std::iter::from_fn(|| state.queue.start_next()).take(tokens).collect();
+        let started: Vec<_> = std::iter::from_fn(|| state.queue.start_next())
+            .take(tokens)
+            .collect();
         // A slot that its waiter no longer wants is freed, which takes the lock.
         drop(state);
         for (waiter, priority) in started {
@@ -113,12 +121,16 @@ impl Inner {
     /// The least time that this many calls take at the rate, less the burst.
     fn time_for(&self, calls: usize) -> Duration {
         let rate = self.rate.as_ref().map(|rate| f64::from(rate.per_second));
-        rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64((calls as f64 / rate - 0.1).max(0.0)))
+        rate.map_or(Duration::ZERO, |rate| {
+            Duration::from_secs_f64((calls as f64 / rate - 0.1).max(0.0))
+        })
     }
 
     pub fn refusal(self: &Arc<Self>, priority: Priority) -> Error {
         self.note_refusal(priority);
         let waiting = self.state.lock().queue.count_from(Priority::Low);
-        Error::Overloaded { retry_after: self.time_for(waiting).max(Duration::from_secs(1)) }
+        Error::Overloaded {
+            retry_after: self.time_for(waiting).max(Duration::from_secs(1)),
+        }
     }
 }

@@ -24,7 +24,13 @@ pub struct BudgetBuilder {
 
 impl BudgetBuilder {
     pub(crate) fn new(name: String, kind: &'static str) -> Self {
-        Self { name, kind, rate_limit: None, max_concurrent_loads: None, fleet_size: None }
+        Self {
+            name,
+            kind,
+            rate_limit: None,
+            max_concurrent_loads: None,
+            fleet_size: None,
+        }
     }
 
     /// Loader calls a second for the whole fleet, with a burst of a tenth of that. Default: no limit.
@@ -52,7 +58,10 @@ impl BudgetBuilder {
 
     /// Fails with the name of a setting that can't work.
     pub fn build(self) -> Result<Budget> {
-        let (capacity, fleet_size) = (self.max_concurrent_loads.unwrap_or(64), self.fleet_size.unwrap_or(1));
+        let (capacity, fleet_size) = (
+            self.max_concurrent_loads.unwrap_or(64),
+            self.fleet_size.unwrap_or(1),
+        );
         require(
             self.rate_limit != Some(0),
             "rate_limit",
@@ -61,7 +70,9 @@ impl BudgetBuilder {
         require(capacity > 0, "max_concurrent_loads", "it must be at least 1")?;
         require(fleet_size > 0, "fleet_size", "it must be at least 1")?;
         let key = Namespace::new(&self.name)?.control(self.kind);
-        let rate = self.rate_limit.map(|per_second| Rate::new(per_second, key, fleet_size));
+        let rate = self
+            .rate_limit
+            .map(|per_second| Rate::new(per_second, key, fleet_size));
         let (state, caller_arrived) = (Mutex::new(State::new(capacity)), Notify::new());
         Ok(Budget(Arc::new(Inner {
             name: self.name,

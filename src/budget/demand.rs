@@ -23,8 +23,14 @@ pub(crate) enum Priority {
 }
 
 impl Priority {
-    pub const ALL: [Self; 6] =
-        [Self::Background, Self::Low, Self::Ordinary, Self::Shared, Self::Hot, Self::Nested];
+    pub const ALL: [Self; 6] = [
+        Self::Background,
+        Self::Low,
+        Self::Ordinary,
+        Self::Shared,
+        Self::Hot,
+        Self::Nested,
+    ];
 
     pub(super) fn takes_slot(self) -> bool {
         self != Self::Nested
@@ -43,12 +49,20 @@ pub(crate) struct Demand {
 
 impl Demand {
     pub fn background(priority: Priority, deadline: Option<Instant>) -> Self {
-        Self { priority, deadline, parent: Weak::new() }
+        Self {
+            priority,
+            deadline,
+            parent: Weak::new(),
+        }
     }
 
     /// For a caller that waits, and that may itself be a loader.
     pub fn foreground(priority: Priority, deadline: Instant) -> Self {
-        Self { priority, deadline: Some(deadline), parent: Permit::current() }
+        Self {
+            priority,
+            deadline: Some(deadline),
+            parent: Permit::current(),
+        }
     }
 
     /// Takes on what is more pressing in `other`, and says whether anything was.

@@ -30,7 +30,10 @@ async fn tell_the_end(budget: Weak<Inner>) {
         tokio::time::sleep(CHECK_EVERY).await;
         let Some(budget) = budget.upgrade() else { return };
         if budget.refusing.note(budget.is_overloaded()).is_some() {
-            return tracing::info!(budget = budget.name, "the overload is over: no miss is being refused");
+            return tracing::info!(
+                budget = budget.name,
+                "the overload is over: no miss is being refused"
+            );
         }
     }
 }

@@ -62,7 +62,10 @@ impl Membership {
                 beating.beat().await;
             }
         });
-        Self { fleet, heartbeat: AbortOnDropHandle::new(heartbeat) }
+        Self {
+            fleet,
+            heartbeat: AbortOnDropHandle::new(heartbeat),
+        }
     }
 
     /// Gives this process's share back, if no other cache here needs it.
@@ -70,7 +73,10 @@ impl Membership {
         if let Some(Self { fleet, heartbeat }) = Arc::into_inner(self) {
             heartbeat.abort();
             let _ = heartbeat.await;
-            let _ = fleet.redis.run::<u32>(&BEAT, &fleet.key, (fleet.member, -1, 0, false)).await;
+            let _ = fleet
+                .redis
+                .run::<u32>(&BEAT, &fleet.key, (fleet.member, -1, 0, false))
+                .await;
         }
     }
 }
@@ -82,7 +88,12 @@ impl Fleet {
 
     pub async fn beat(&self) {
         let burst = (self.interval() * f64::from(self.burst())) as u64;
-        let arguments = (self.member, self.size.load(Relaxed), burst, self.apart.swap(false, Relaxed));
+        let arguments = (
+            self.member,
+            self.size.load(Relaxed),
+            burst,
+            self.apart.swap(false, Relaxed),
+        );
         match self.redis.run(&BEAT, &self.key, arguments).await {
             Ok(size) => self.size.store(size, Relaxed),
             Err(_) => self.apart.store(true, Relaxed),
@@ -95,7 +106,13 @@ impl Fleet {
         if self.apart.load(Relaxed) {
             self.beat().await;
         }
-        let arguments = (self.interval(), self.burst(), wanted, !is_low, self.size().unwrap_or(1));
+        let arguments = (
+            self.interval(),
+            self.burst(),
+            wanted,
+            !is_low,
+            self.size().unwrap_or(1),
+        );
         let reply = self.redis.run(&TAKE, &self.key, arguments).await;
         let (taken, wait) = reply.inspect_err(|_| self.apart.store(true, Relaxed))?;
         Ok((taken, Duration::from_micros(wait)))

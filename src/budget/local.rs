@@ -34,7 +34,10 @@ impl Limiter {
     pub fn new(per_second: f64) -> Self {
         let period = Duration::from_secs_f64(per_second.recip()).max(Duration::from_nanos(1));
         let quota = Quota::with_period(period).expect("the period is not zero");
-        Self(RateLimiter::direct_with_clock(quota.allow_burst(burst_at(per_second)), TokioClock))
+        Self(RateLimiter::direct_with_clock(
+            quota.allow_burst(burst_at(per_second)),
+            TokioClock,
+        ))
     }
 
     /// For a limiter that takes over from one whose burst may have been spent.
@@ -46,7 +49,9 @@ impl Limiter {
 
     /// Takes up to `wanted` tokens, or says how long it is until there is one.
     pub fn take(&self, wanted: usize) -> Result<usize, Duration> {
-        self.0.check().map_err(|until| until.wait_time_from(TokioClock.now()))?;
+        self.0
+            .check()
+            .map_err(|until| until.wait_time_from(TokioClock.now()))?;
         Ok(1 + (1..wanted).take_while(|_| self.0.check().is_ok()).count())
     }
 }

@@ -91,7 +91,12 @@ impl Budget {
                 }?
             }
         };
-        Ok(Arc::new(Permit { slot, parent, lending: Arc::default(), _loan: loan }))
+        Ok(Arc::new(Permit {
+            slot,
+            parent,
+            lending: Arc::default(),
+            _loan: loan,
+        }))
     }
 
     /// The error for a caller that has run out of time while its load was waiting here.
@@ -101,21 +106,33 @@ impl Budget {
 
     /// The rate that this process keeps to when it is on its own.
     pub(crate) fn share(&self) -> Option<f64> {
-        self.0.rate.as_ref().map(|rate| f64::from(rate.per_second) / f64::from(rate.fleet_size()))
+        self.0
+            .rate
+            .as_ref()
+            .map(|rate| f64::from(rate.per_second) / f64::from(rate.fleet_size()))
     }
 
     pub(crate) fn usage(&self) -> Usage {
         let fleet_size = self.0.rate.as_ref().map(Rate::fleet_size);
         let queue = &self.0.state.lock().queue;
-        let (waiting, overloaded) =
-            (queue.count_from(Priority::Background), queue.is_overloaded(Instant::now()));
-        Usage { running: queue.running(), waiting, overloaded, fleet_size }
+        let (waiting, overloaded) = (
+            queue.count_from(Priority::Background),
+            queue.is_overloaded(Instant::now()),
+        );
+        Usage {
+            running: queue.running(),
+            waiting,
+            overloaded,
+            fleet_size,
+        }
     }
 }
 
 impl fmt::Debug for Budget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rate = self.0.rate.as_ref().map(|rate| rate.per_second);
-        f.debug_struct("Budget").field("rate_limit", &rate).finish_non_exhaustive()
+        f.debug_struct("Budget")
+            .field("rate_limit", &rate)
+            .finish_non_exhaustive()
     }
 }

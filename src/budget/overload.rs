@@ -35,13 +35,24 @@ struct Window {
 
 impl Window {
     fn new(began: Instant, length: usize) -> Self {
-        Self { began, shortest: length, longest: length, served: 0 }
+        Self {
+            began,
+            shortest: length,
+            longest: length,
+            served: 0,
+        }
     }
 }
 
 impl Overload {
     pub fn new(now: Instant) -> Self {
-        Self { window: Window::new(now, 0), peaks: [0; 2], growing: 0, served_per_second: 0.0, refused: None }
+        Self {
+            window: Window::new(now, 0),
+            peaks: [0; 2],
+            growing: 0,
+            served_per_second: 0.0,
+            refused: None,
+        }
     }
 
     /// Notes an arrival at a queue of `length`. In overload, gives the length to keep to.
@@ -50,7 +61,11 @@ impl Overload {
         (window.shortest, window.longest) = (window.shortest.min(length), window.longest.max(length));
         if now - window.began >= WINDOW {
             self.served_per_second = f64::from(window.served) / (now - window.began).as_secs_f64();
-            self.growing = if window.shortest > self.peaks[0] { self.growing + 1 } else { 0 };
+            self.growing = if window.shortest > self.peaks[0] {
+                self.growing + 1
+            } else {
+                0
+            };
             self.peaks = [self.peaks[1], window.longest];
             self.window = Window::new(now, length);
             self.judge(now, length);
@@ -95,7 +110,9 @@ mod tests {
             if ms % 10 == 0 {
                 overload.note_served();
             }
-            overload.arrive(start + Duration::from_millis(ms as u64), length(ms)).is_some()
+            overload
+                .arrive(start + Duration::from_millis(ms as u64), length(ms))
+                .is_some()
         })
     }
 

@@ -38,7 +38,9 @@ impl Permit {
     }
 
     pub(super) fn lender(&self, budget: &Arc<Inner>) -> Option<Arc<Mutex<()>>> {
-        let lender = self.lineage().find(|permit| Arc::ptr_eq(&permit.slot.budget, budget))?;
+        let lender = self
+            .lineage()
+            .find(|permit| Arc::ptr_eq(&permit.slot.budget, budget))?;
         Some(lender.lending.clone())
     }
 }

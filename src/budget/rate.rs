@@ -31,7 +31,13 @@ enum Local {
 
 impl Rate {
     pub fn new(per_second: u32, key: Bytes, fleet_hint: u32) -> Self {
-        Self { per_second, key, fleet_hint, membership: Mutex::default(), local: Mutex::new(Local::Unused) }
+        Self {
+            per_second,
+            key,
+            fleet_hint,
+            membership: Mutex::default(),
+            local: Mutex::new(Local::Unused),
+        }
     }
 
     pub async fn join(&self, redis: &Redis) -> Arc<Membership> {
@@ -49,19 +55,26 @@ impl Rate {
     /// The processes that the rate is divided among when each is on its own.
     pub fn fleet_size(&self) -> u32 {
         let membership = self.membership.lock().upgrade();
-        membership.and_then(|membership| membership.fleet.size()).unwrap_or(self.fleet_hint)
+        membership
+            .and_then(|membership| membership.fleet.size())
+            .unwrap_or(self.fleet_hint)
     }
 
     /// Up to `wanted` tokens that are good after a wait, or none and the wait before asking again.
     pub async fn take(&self, wanted: usize, is_low: bool) -> (usize, Duration) {
-        let fleet = self.membership.lock().upgrade().map(|membership| membership.fleet.clone());
+        let fleet = self
+            .membership
+            .lock()
+            .upgrade()
+            .map(|membership| membership.fleet.clone());
         if let Some(fleet) = fleet
             && let Ok(taken) = fleet.take(wanted, is_low).await
         {
             *self.local.lock() = Local::Replaced;
             return taken;
         }
-        self.take_locally(wanted).map_or_else(|wait| (0, wait), |taken| (taken, Duration::ZERO))
+        self.take_locally(wanted)
+            .map_or_else(|wait| (0, wait), |taken| (taken, Duration::ZERO))
     }
 
     fn take_locally(&self, wanted: usize) -> Result<usize, Duration> {
@@ -74,7 +87,10 @@ impl Rate {
             _ => Limiter::drained(share),
         };
         let taken = limiter.take(wanted);
-        *local = Local::Sharing { fleet_size: size, limiter };
+        *local = Local::Sharing {
+            fleet_size: size,
+            limiter,
+        };
         taken
     }
 }

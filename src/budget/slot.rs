@@ -16,7 +16,10 @@ pub(super) struct Slot {
 impl Slot {
     /// For a load of this `priority` that the queue has just started.
     pub fn new(budget: &Arc<Inner>, priority: Priority) -> Self {
-        Self { budget: budget.clone(), is_held: priority.takes_slot().into() }
+        Self {
+            budget: budget.clone(),
+            is_held: priority.takes_slot().into(),
+        }
     }
 
     pub fn free(&self) {

@@ -26,15 +26,25 @@ impl Shape {
     /// The smallest that holds `capacity` keys at `rate`, or the best within `max_bytes`.
     pub fn fitting(capacity: u64, rate: f64, max_bytes: usize) -> Self {
         let best = |blocks| {
-            let shapes = (1..=MAX_PROBES).map(|probes| Self { blocks, probes, capacity });
+            let shapes = (1..=MAX_PROBES).map(|probes| Self {
+                blocks,
+                probes,
+                capacity,
+            });
             let rated = shapes.map(|shape| (shape, shape.false_positive_rate(capacity)));
-            rated.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is at least one probe")
+            rated
+                .min_by(|a, b| a.1.total_cmp(&b.1))
+                .expect("there is at least one probe")
         };
         let (mut low, mut high) = (1, (max_bytes / BLOCK_BYTES).max(1) as u64);
         high = high.min(capacity.max(1));
         while low < high {
             let middle = low.midpoint(high);
-            if best(middle).1 <= rate { high = middle } else { low = middle + 1 }
+            if best(middle).1 <= rate {
+                high = middle
+            } else {
+                low = middle + 1
+            }
         }
         best(low).0
     }
@@ -73,7 +83,12 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(seed: Seed, shape: Shape) -> Self {
-        Self { seed, shape, blocks: (0..shape.blocks).map(|_| Block::default()).collect(), keys: 0.into() }
+        Self {
+            seed,
+            shape,
+            blocks: (0..shape.blocks).map(|_| Block::default()).collect(),
+            keys: 0.into(),
+        }
     }
 
     #[inline]
@@ -92,9 +107,9 @@ impl Filter {
     #[inline]
     pub fn fetching<'a>(&'a self, hashes: &'a [u64]) -> impl Iterator<Item = u64> + 'a {
         hashes.chunks(AHEAD).flat_map(|hashes| {
-            black_box(
-                hashes.iter().fold(0, |all, hash| all | self.block(*hash).0.as_raw_slice()[0].load(Relaxed)),
-            );
+            black_box(hashes.iter().fold(0, |all, hash| {
+                all | self.block(*hash).0.as_raw_slice()[0].load(Relaxed)
+            }));
             hashes.iter().copied()
         })
     }
@@ -102,7 +117,9 @@ impl Filter {
     /// Sets the key's bits, without counting it.
     pub fn insert(&self, hash: u64) {
         let block = self.block(hash);
-        probes(hash).take(self.shape.probes.into()).for_each(|bit| block.0.set_aliased(bit, true));
+        probes(hash)
+            .take(self.shape.probes.into())
+            .for_each(|bit| block.0.set_aliased(bit, true));
     }
 
     pub fn keys(&self) -> u64 {
@@ -116,7 +133,9 @@ impl Filter {
     /// Appends `count` blocks from `first` on, as little-endian words.
     pub fn export(&self, first: usize, count: usize, bytes: &mut Vec<u8>) {
         bytes.extend(
-            self.words(first).take(count * BLOCK_BITS / 32).flat_map(|word| word.load(Relaxed).to_le_bytes()),
+            self.words(first)
+                .take(count * BLOCK_BITS / 32)
+                .flat_map(|word| word.load(Relaxed).to_le_bytes()),
         );
     }
 
@@ -127,7 +146,9 @@ impl Filter {
     }
 
     fn words(&self, first: usize) -> impl Iterator<Item = &AtomicU32> {
-        self.blocks[first..].iter().flat_map(|block| block.0.as_raw_slice())
+        self.blocks[first..]
+            .iter()
+            .flat_map(|block| block.0.as_raw_slice())
     }
 
     #[inline]
@@ -158,7 +179,10 @@ mod tests {
             let hashes = |keys: std::ops::Range<u32>| keys.map(|key| SEED.hash(&key.to_be_bytes()));
             hashes(0..50_000).for_each(|hash| filter.insert(hash));
             assert!(hashes(0..50_000).all(|hash| filter.contains(hash)));
-            let measured = hashes(50_000..350_000).filter(|hash| filter.contains(*hash)).count() as f64 / 3e5;
+            let measured = hashes(50_000..350_000)
+                .filter(|hash| filter.contains(*hash))
+                .count() as f64
+                / 3e5;
             assert!((0.7..1.25).contains(&(measured / rate)), "{measured} for {rate}");
         }
     }
@@ -172,11 +196,22 @@ mod tests {
 
     #[test]
     fn the_bits_of_a_key_are_pinned() {
-        let filter = Filter::new(SEED, Shape { blocks: 4, probes: 3, capacity: 1 });
-        [&b"42"[..], br#""a""#].iter().for_each(|id| filter.insert(SEED.hash(id)));
+        let filter = Filter::new(
+            SEED,
+            Shape {
+                blocks: 4,
+                probes: 3,
+                capacity: 1,
+            },
+        );
+        [&b"42"[..], br#""a""#]
+            .iter()
+            .for_each(|id| filter.insert(SEED.hash(id)));
         let mut bytes = Vec::new();
         filter.export(0, 4, &mut bytes);
-        let set: Vec<_> = (0..2048).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect();
+        let set: Vec<_> = (0..2048)
+            .filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1)
+            .collect();
         assert_eq!(set, [1070, 1120, 1259, 1830, 1867, 1934]);
     }
 }

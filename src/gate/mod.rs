@@ -69,7 +69,13 @@ pub(crate) struct Draft<'a, K> {
 
 impl<K: Key> Gate<K> {
     pub fn new(source: KeySource<K>, sizing: Sizing) -> Self {
-        Self { source, sizing, built: ArcSwapOption::empty(), doubts: 0.into(), aside: Mutex::new(None) }
+        Self {
+            source,
+            sizing,
+            built: ArcSwapOption::empty(),
+            doubts: 0.into(),
+            aside: Mutex::new(None),
+        }
     }
 
     /// `is_current` says whether this process is up to date with the others' announcements.
@@ -97,7 +103,8 @@ impl<K: Key> Gate<K> {
         let (filter, mut hashes) = (&built.filter, Vec::with_capacity(keys.len()));
         hashes.extend(keys.iter().map_while(|key| hash_of(key, filter.seed)));
         let mut hashes = filter.fetching(&hashes);
-        keys.extract_if(.., |_| hashes.next().is_some_and(|hash| !filter.contains(hash))).collect()
+        keys.extract_if(.., |_| hashes.next().is_some_and(|hash| !filter.contains(hash)))
+            .collect()
     }
 
     /// Notes that the key may exist. Bits are never cleared: other keys share them.
@@ -131,7 +138,10 @@ impl<K: Key> Gate<K> {
     /// There is one draft at a time.
     pub fn draft(&self, seed: Seed) -> Draft<'_, K> {
         *self.aside.lock() = Some((seed, HashSet::new()));
-        Draft { gate: self, doubts: self.doubts() }
+        Draft {
+            gate: self,
+            doubts: self.doubts(),
+        }
     }
 
     /// Scans the key source, and puts the result in place. A scan that fails or is dropped changes nothing.
@@ -143,7 +153,13 @@ impl<K: Key> Gate<K> {
             sizing.expected_keys = outgrown.filter.keys().saturating_mul(2);
         }
         let filter = scan::scan(&self.source, seed, sizing).await?;
-        draft.install(filter, Scanned { ended: Instant::now(), took: began.elapsed() });
+        draft.install(
+            filter,
+            Scanned {
+                ended: Instant::now(),
+                took: began.elapsed(),
+            },
+        );
         Ok(())
     }
 }
@@ -151,8 +167,16 @@ impl<K: Key> Gate<K> {
 impl<K> Draft<'_, K> {
     pub fn install(self, filter: Filter, scan: Scanned) {
         let mut aside = self.gate.aside.lock();
-        aside.take().into_iter().flat_map(|(_, hashes)| hashes).for_each(|hash| add(&filter, hash));
-        self.gate.built.store(Some(Arc::new(Built { filter, scan, doubts: self.doubts })));
+        aside
+            .take()
+            .into_iter()
+            .flat_map(|(_, hashes)| hashes)
+            .for_each(|hash| add(&filter, hash));
+        self.gate.built.store(Some(Arc::new(Built {
+            filter,
+            scan,
+            doubts: self.doubts,
+        })));
     }
 }
 
@@ -176,7 +200,8 @@ impl Built {
 /// `None` for a key that can't be written, which can't be loaded either.
 #[inline]
 fn hash_of<K: Key>(key: &K, seed: Seed) -> Option<u64> {
-    seed.hash_integer(key).or_else(|| Some(seed.hash(&key::json(key).ok()?)))
+    seed.hash_integer(key)
+        .or_else(|| Some(seed.hash(&key::json(key).ok()?)))
 }
 
 fn add(filter: &Filter, hash: u64) {

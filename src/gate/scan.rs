@@ -94,23 +94,40 @@ impl Scan {
 
     /// A hint that holds is taken as it is. Otherwise there is room to grow.
     fn sized(&self, room: f64) -> Filter {
-        let Sizing { expected_keys, rate, max_bytes } = self.sizing;
-        let capacity =
-            if expected_keys >= self.keys { expected_keys } else { (self.keys as f64 * room) as u64 };
+        let Sizing {
+            expected_keys,
+            rate,
+            max_bytes,
+        } = self.sizing;
+        let capacity = if expected_keys >= self.keys {
+            expected_keys
+        } else {
+            (self.keys as f64 * room) as u64
+        };
         Filter::new(self.seed, Shape::fitting(capacity.max(1024), rate, max_bytes))
     }
 }
 
 pub(super) async fn scan<K: Key>(source: &KeySource<K>, seed: Seed, sizing: Sizing) -> Result<Filter> {
-    let scan =
-        Arc::new(Mutex::new(Scan { seed, sizing, keys: 0, held: Vec::new(), filter: None, unfinished: 0 }));
+    let scan = Arc::new(Mutex::new(Scan {
+        seed,
+        sizing,
+        keys: 0,
+        held: Vec::new(),
+        filter: None,
+        unfinished: 0,
+    }));
     let stalled = async {
         let mut seen = None;
         while seen.replace(scan.lock().keys) != seen {
             tokio::time::sleep(PATIENCE).await;
         }
     };
-    let keys = KnownKeys { scan: scan.clone(), seed, key: PhantomData };
+    let keys = KnownKeys {
+        scan: scan.clone(),
+        seed,
+        key: PhantomData,
+    };
     tokio::select! {
         scanned = guarded(async { source(keys).await }) => scanned?,
         () = stalled => return Err(Error::Timeout),
@@ -118,7 +135,9 @@ pub(super) async fn scan<K: Key>(source: &KeySource<K>, seed: Seed, sizing: Sizi
     let (filter, held) = {
         let mut scan = scan.lock();
         if scan.unfinished > 0 {
-            return Err(Error::load("`known_keys` returned `Ok`, but one of its streams did not finish"));
+            return Err(Error::load(
+                "`known_keys` returned `Ok`, but one of its streams did not finish",
+            ));
         }
         let filter = scan.filter.take().unwrap_or_else(|| scan.sized(1.5));
         filter.count(scan.keys);

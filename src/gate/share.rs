@@ -42,8 +42,22 @@ impl Offer {
         let mut bytes = vec![FORMAT];
         bytes.put_slice(&self.seed.0);
         bytes.put_u8(self.shape.probes);
-        let Self { shape, keys, position, scan_ended, scan_took, .. } = *self;
-        for number in [shape.blocks, shape.capacity, keys, position, scan_ended, scan_took] {
+        let Self {
+            shape,
+            keys,
+            position,
+            scan_ended,
+            scan_took,
+            ..
+        } = *self;
+        for number in [
+            shape.blocks,
+            shape.capacity,
+            keys,
+            position,
+            scan_ended,
+            scan_took,
+        ] {
             bytes.put_u64(number);
         }
         bytes.into()
@@ -55,9 +69,20 @@ impl Offer {
         let (&probes, mut numbers) = rest.split_first().filter(|(_, numbers)| numbers.len() == 48)?;
         let [blocks, capacity, keys, position, scan_ended, scan_took] =
             std::array::from_fn(|_| numbers.get_u64());
-        let shape = Shape { blocks, probes, capacity };
+        let shape = Shape {
+            blocks,
+            probes,
+            capacity,
+        };
         let sane = (1..=MAX_PROBES).contains(&probes) && (1..=max_bytes as u64).contains(&shape.bytes());
-        sane.then_some(Self { seed: Seed(*seed), shape, keys, position, scan_ended, scan_took })
+        sane.then_some(Self {
+            seed: Seed(*seed),
+            shape,
+            keys,
+            position,
+            scan_ended,
+            scan_took,
+        })
     }
 
     fn chunks(&self) -> usize {
@@ -75,7 +100,9 @@ impl Offer {
     pub fn unseal<'a>(&self, index: usize, chunk: &'a [u8]) -> Option<&'a [u8]> {
         let (sealed, checksum) = chunk.split_last_chunk()?;
         let (position, words) = sealed.split_first_chunk()?;
-        let blocks = (self.shape.blocks as usize).checked_sub(index * CHUNK_BLOCKS)?.min(CHUNK_BLOCKS);
+        let blocks = (self.shape.blocks as usize)
+            .checked_sub(index * CHUNK_BLOCKS)?
+            .min(CHUNK_BLOCKS);
         let whole = words.len() == blocks * BLOCK_BYTES
             && u64::from_be_bytes(*checksum) == self.checksum(index, sealed);
         (whole && u64::from_be_bytes(*position) >= self.position).then_some(words)
@@ -89,7 +116,10 @@ impl Offer {
         let keep = KEEP + Duration::from_millis(100) * self.chunks() as u32;
         for index in 0..self.chunks() {
             let arguments = (self.seal(index, filter), keep.as_millis() as u64);
-            if !redis.run::<bool>(&PUT, &chunk_key(names, index), arguments).await? {
+            if !redis
+                .run::<bool>(&PUT, &chunk_key(names, index), arguments)
+                .await?
+            {
                 return Err(RedisError::passing("Redis has no room for the gate"));
             }
         }
@@ -100,7 +130,11 @@ impl Offer {
         let filter = Filter::new(self.seed, self.shape);
         filter.count(self.keys);
         for index in 0..self.chunks() {
-            let chunk = redis.get_each(&[&chunk_key(names, index)]).await.remove(0)?.unwrap_or_default();
+            let chunk = redis
+                .get_each(&[&chunk_key(names, index)])
+                .await
+                .remove(0)?
+                .unwrap_or_default();
             let words = self
                 .unseal(index, &chunk)
                 .ok_or_else(|| RedisError::passing("part of the gate is missing"))?;
@@ -118,9 +152,19 @@ pub(crate) fn chunk_key(names: &Namespace, index: usize) -> Bytes {
 mod tests {
     use super::*;
 
-    const SHAPE: Shape = Shape { blocks: 1, probes: 7, capacity: 2 };
-    const OFFER: Offer =
-        Offer { seed: Seed([9; 16]), shape: SHAPE, keys: 3, position: 4, scan_ended: 5, scan_took: 6 };
+    const SHAPE: Shape = Shape {
+        blocks: 1,
+        probes: 7,
+        capacity: 2,
+    };
+    const OFFER: Offer = Offer {
+        seed: Seed([9; 16]),
+        shape: SHAPE,
+        keys: 3,
+        position: 4,
+        scan_ended: 5,
+        scan_took: 6,
+    };
 
     #[test]
     fn the_stored_bytes_are_pinned() {
@@ -140,7 +184,14 @@ mod tests {
         let mut chunk = OFFER.seal(0, &Filter::new(OFFER.seed, SHAPE));
         assert!(OFFER.unseal(0, &chunk).is_some());
         assert!(Offer { position: 5, ..OFFER }.unseal(0, &chunk).is_none());
-        assert!(Offer { seed: Seed([8; 16]), ..OFFER }.unseal(0, &chunk).is_none());
+        assert!(
+            Offer {
+                seed: Seed([8; 16]),
+                ..OFFER
+            }
+            .unseal(0, &chunk)
+            .is_none()
+        );
         chunk[20] ^= 1;
         assert!(OFFER.unseal(0, &chunk).is_none());
     }

@@ -42,7 +42,10 @@ pub(super) struct OwnedAsk {
 }
 
 pub(super) fn sent_uri(request: &Parts) -> &Uri {
-    request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0)
+    request
+        .extensions
+        .get::<OriginalUri>()
+        .map_or(&request.uri, |original| &original.0)
 }
 
 impl OwnedAsk {
@@ -54,12 +57,25 @@ impl OwnedAsk {
     ) -> Self {
         let uris = [sent_uri(request).clone(), request.uri.clone()];
         let (method, headers) = (request.method.clone(), std::mem::take(&mut request.headers));
-        Self { method, uris, headers, identity, extensions, unnamed_extensions }
+        Self {
+            method,
+            uris,
+            headers,
+            identity,
+            extensions,
+            unnamed_extensions,
+        }
     }
 
     pub fn get(&self) -> Ask<'_> {
         let (identity, extensions) = (self.identity.as_deref(), self.extensions);
-        Ask { method: &self.method, uris: self.uris.each_ref(), headers: &self.headers, identity, extensions }
+        Ask {
+            method: &self.method,
+            uris: self.uris.each_ref(),
+            headers: &self.headers,
+            identity,
+            extensions,
+        }
     }
 }
 
@@ -80,21 +96,35 @@ impl<'a> Ask<'a> {
 
     /// Whether only the handler can answer it.
     pub fn bypasses(self) -> bool {
-        self.headers
-            .keys()
-            .any(|name| matches!(*name, header::UPGRADE | header::IF_MATCH | header::IF_UNMODIFIED_SINCE))
+        self.headers.keys().any(|name| {
+            matches!(
+                *name,
+                header::UPGRADE | header::IF_MATCH | header::IF_UNMODIFIED_SINCE
+            )
+        })
     }
 
     /// Those that can force a handler call count only if the layer `obeys` them.
     pub fn directives(self, obeys: bool) -> Directives {
         let all = Directives::of(self.headers);
-        let Directives { no_store, only_if_cached, .. } = all;
+        let Directives {
+            no_store,
+            only_if_cached,
+            ..
+        } = all;
         if !obeys {
-            return Directives { no_store, only_if_cached, ..Directives::default() };
+            return Directives {
+                no_store,
+                only_if_cached,
+                ..Directives::default()
+            };
         }
         let has_pragma = !self.headers.contains_key(header::CACHE_CONTROL)
             && members(self.headers, header::PRAGMA).any(|member| member.eq_ignore_ascii_case(b"no-cache"));
-        Directives { no_cache: all.no_cache || has_pragma || all.max_age == Some(Duration::ZERO), ..all }
+        Directives {
+            no_cache: all.no_cache || has_pragma || all.max_age == Some(Duration::ZERO),
+            ..all
+        }
     }
 
     /// Whether it comes from someone whom the layer can't name.
@@ -110,20 +140,27 @@ impl<'a> Ask<'a> {
 
     pub fn has_credentials(self, harmless: &Harmless) -> bool {
         self.identity.is_none()
-            && CREDENTIALS.iter().any(|name| self.headers.contains_key(name) && !harmless.contains(name))
+            && CREDENTIALS
+                .iter()
+                .any(|name| self.headers.contains_key(name) && !harmless.contains(name))
     }
 
     /// Whether no other request can be taken for identical to it.
     pub fn is_unique(self, harmless: &Harmless) -> bool {
         self.extensions.has_peer_address
-            || self.headers.keys().any(|name| is_request_id(name) && !harmless.is_declared(name))
+            || self
+                .headers
+                .keys()
+                .any(|name| is_request_id(name) && !harmless.is_declared(name))
     }
 
     /// Of the scheme, host, path and query.
     pub fn address(self, generation: &Generation) -> Digest {
         let mut hasher = generation.hasher();
         let mut write = |tag: usize, part: &[u8]| write_part(&mut hasher, tag, part);
-        let targets = self.uris.map(|uri| uri.path_and_query().map_or("", |target| target.as_str()));
+        let targets = self
+            .uris
+            .map(|uri| uri.path_and_query().map_or("", |target| target.as_str()));
         write(0, targets[0].as_bytes());
         if targets[1] != targets[0] {
             write(1, targets[1].as_bytes());
@@ -141,8 +178,10 @@ impl<'a> Ask<'a> {
                 "x-forwarded-scheme" => write(9, value.as_bytes()),
                 "x-scheme" => write(10, value.as_bytes()),
                 "forwarded" => {
-                    let pairs =
-                        value.as_bytes().split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
+                    let pairs = value
+                        .as_bytes()
+                        .split(|byte| matches!(byte, b',' | b';'))
+                        .map(<[u8]>::trim_ascii);
                     let is_place = |pair: &&[u8]| {
                         let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
                         !(name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by"))
@@ -159,7 +198,10 @@ impl<'a> Ask<'a> {
     pub fn print(self, name: &HeaderName, generation: &Generation) -> Digest {
         let mut hasher = generation.hasher();
         write_part(&mut hasher, 16, name.as_ref());
-        self.headers.get_all(name).iter().for_each(|line| write_part(&mut hasher, 17, line.as_bytes()));
+        self.headers
+            .get_all(name)
+            .iter()
+            .for_each(|line| write_part(&mut hasher, 17, line.as_bytes()));
         hasher.finish128().as_u128()
     }
 
@@ -170,7 +212,9 @@ impl<'a> Ask<'a> {
         generation: &Generation,
     ) -> impl Iterator<Item = (&'a HeaderName, Digest)> {
         let telling = self.headers.keys().filter(|name| !harmless.contains(name));
-        let preferences = harmless.preferences().map(move |each| (each.header(), each.digest(self.headers)));
+        let preferences = harmless
+            .preferences()
+            .map(move |each| (each.header(), each.digest(self.headers)));
         preferences.chain(telling.map(move |name| (name, self.print(name, generation))))
     }
 
@@ -183,7 +227,9 @@ impl<'a> Ask<'a> {
             hasher.finish128().as_u128()
         });
         let names = self.headers.keys().filter(|name| count(name));
-        names.map(|name| self.print(name, generation)).fold(identity, Digest::wrapping_add)
+        names
+            .map(|name| self.print(name, generation))
+            .fold(identity, Digest::wrapping_add)
     }
 }
 

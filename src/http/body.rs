@@ -60,5 +60,10 @@ pub(super) fn tee(body: Body, limits: Limits) -> (Body, Copy) {
         Some(None) => Copy::Impossible,
         None => Copy::Later(tokio::spawn(copying)),
     };
-    (Body::new(StreamBody::new(stream::poll_fn(move |cx| pieces.poll_recv(cx)).flatten())), copy)
+    (
+        Body::new(StreamBody::new(
+            stream::poll_fn(move |cx| pieces.poll_recv(cx)).flatten(),
+        )),
+        copy,
+    )
 }

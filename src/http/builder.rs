@@ -55,7 +55,9 @@ macro_rules! as_for_a_cache {
 
 impl Builder {
     pub(super) fn new(name: String) -> Self {
-        let mut pages = Cache::builder(&name).ttl_with(Stored::lifetime).null_ttl(Duration::ZERO);
+        let mut pages = Cache::builder(&name)
+            .ttl_with(Stored::lifetime)
+            .null_ttl(Duration::ZERO);
         pages.stale_with = Some(Stored::grace);
         let rules = Rules {
             policy: Policy::default(),
@@ -82,7 +84,12 @@ impl Builder {
 
     /// Shares pages, leases, invalidations and the rate with the fleet.
     pub fn redis(self, redis: &Redis) -> Self {
-        Self { pages: self.pages.redis(redis), paths: self.paths.redis(redis), has_redis: true, ..self }
+        Self {
+            pages: self.pages.redis(redis),
+            paths: self.paths.redis(redis),
+            has_redis: true,
+            ..self
+        }
     }
 
     /// The lifetime of a response that states none. Without it, such a response is not stored.
@@ -106,12 +113,19 @@ impl Builder {
 
     /// Bounds this process's L1 by the size of its pages. Default: 256 MiB.
     pub fn local_bytes(self, bytes: u64) -> Self {
-        Self { pages: self.pages.local_bytes(bytes, |_, stored| stored.bytes()), ..self }
+        Self {
+            pages: self.pages.local_bytes(bytes, |_, stored| stored.bytes()),
+            ..self
+        }
     }
 
     /// Bounds it by their number instead. Zero turns it off.
     pub fn local_capacity(self, pages: u64) -> Self {
-        Self { pages: self.pages.local_capacity(pages), local_capacity: Some(pages), ..self }
+        Self {
+            pages: self.pages.local_capacity(pages),
+            local_capacity: Some(pages),
+            ..self
+        }
     }
 
     as_for_a_cache! {
@@ -158,8 +172,9 @@ impl Builder {
         self.lacks_gate |= cache.core.gate.is_none();
         let cache = cache.clone();
         self.rules.gates.push(Box::new(move |request| {
-            key_of(request)
-                .map_or(Verdict::Maybe, |key| cache.core.verdict(&key, Purpose::Miss, Instant::now()))
+            key_of(request).map_or(Verdict::Maybe, |key| {
+                cache.core.verdict(&key, Purpose::Miss, Instant::now())
+            })
         }));
         self
     }
@@ -188,7 +203,8 @@ impl Builder {
     /// what browsers and load balancers add, are known already. Any other header splits a page that is
     /// not `public` into variants, and so do `Accept` and `Accept-Language` unless they are named here.
     pub fn harmless_headers(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.harmless.extend(names.into_iter().map(|name| name.as_ref().to_owned()));
+        self.harmless
+            .extend(names.into_iter().map(|name| name.as_ref().to_owned()));
         self
     }
 
@@ -236,10 +252,22 @@ impl Builder {
     /// [`Error::Setting`], with the name of a setting that can't work.
     pub async fn build(self) -> Result<CacheLayer> {
         let mut rules = self.rules;
-        require(rules.policy.ttl != Some(Duration::ZERO), "ttl", "it must be longer than zero, or left out")?;
-        require(rules.max_body_bytes <= LARGEST_BODY, "max_body_bytes", "it must be 15 MiB at most")?;
+        require(
+            rules.policy.ttl != Some(Duration::ZERO),
+            "ttl",
+            "it must be longer than zero, or left out",
+        )?;
+        require(
+            rules.max_body_bytes <= LARGEST_BODY,
+            "max_body_bytes",
+            "it must be 15 MiB at most",
+        )?;
         require(rules.max_variants > 0, "max_variants", "it must be at least 1")?;
-        require(!self.lacks_gate, "gate", "its cache must be built with `known_keys`")?;
+        require(
+            !self.lacks_gate,
+            "gate",
+            "its cache must be built with `known_keys`",
+        )?;
         rules.harmless.extend(&self.harmless, rules.identity.is_some())?;
         // Requests can share a call only if they find the same record of their path, here or in Redis.
         let paths = match self.local_capacity {
@@ -249,13 +277,19 @@ impl Builder {
         };
         let (pages, paths) = (self.pages.assemble()?, paths.assemble()?);
         let seen = (pages.clone(), paths.clone());
-        let publisher =
-            Publisher::new(pages.names.name(), move || (stats(&seen.0, &seen.1), health(&seen.0, &seen.1)));
+        let publisher = Publisher::new(pages.names.name(), move || {
+            (stats(&seen.0, &seen.1), health(&seen.0, &seen.1))
+        });
         // The upkeep of the paths publishes, since it lasts until the invalidations are delivered.
         let (pages, paths) = tokio::join!(Cache::start(pages, None), Cache::start(paths, Some(publisher)));
         let margin = LONGEST_MARGIN.min(pages.core.timeout + pages.core.load_timeout);
         let paths = Paths { cache: paths, margin };
-        Ok(CacheLayer(Arc::new(Shared { paths, pages, rules, splits: Splits::default() })))
+        Ok(CacheLayer(Arc::new(Shared {
+            paths,
+            pages,
+            rules,
+            splits: Splits::default(),
+        })))
     }
 }
 

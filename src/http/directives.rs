@@ -32,7 +32,10 @@ impl Directives {
             let mut halves = member.splitn(2, |byte| *byte == b'=');
             let (name, value) = (halves.next().unwrap_or_default(), halves.next());
             let value = value.map(|value| {
-                value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value)
+                value
+                    .strip_prefix(b"\"")
+                    .and_then(|rest| rest.strip_suffix(b"\""))
+                    .unwrap_or(value)
             });
             let time = value.and_then(seconds).unwrap_or_default();
             let lower = |field: &mut Option<Duration>, time: Duration| {
@@ -50,9 +53,10 @@ impl Directives {
                 b"s-maxage" => lower(&mut all.s_maxage, time),
                 b"stale-while-revalidate" => lower(&mut all.stale_while_revalidate, time),
                 b"stale-if-error" => lower(&mut all.stale_if_error, time),
-                b"max-stale" => {
-                    lower(&mut all.max_stale, value.map_or(Duration::from_secs(MAX_SECONDS), |_| time))
-                }
+                b"max-stale" => lower(
+                    &mut all.max_stale,
+                    value.map_or(Duration::from_secs(MAX_SECONDS), |_| time),
+                ),
                 b"min-fresh" => all.min_fresh = all.min_fresh.max(Some(time)),
                 _ => {}
             }
@@ -63,8 +67,13 @@ impl Directives {
 
 /// The members of a list, over all its lines. A comma between quotes splits nothing.
 pub(super) fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let members = headers.get_all(name).into_iter().flat_map(|line| split(line.as_bytes(), b','));
-    members.map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+    let members = headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|line| split(line.as_bytes(), b','));
+    members
+        .map(<[u8]>::trim_ascii)
+        .filter(|member| !member.is_empty())
 }
 
 /// Splits the text at each `separator` that is not between quotes.
@@ -95,5 +104,9 @@ pub(super) fn seconds(digits: &[u8]) -> Option<Duration> {
     let add = |sum: u64, digit: &u8| {
         Some((sum * 10 + u64::from(char::from(*digit).to_digit(10)?)).min(MAX_SECONDS))
     };
-    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty()).map(Duration::from_secs)
+    digits
+        .iter()
+        .try_fold(0, add)
+        .filter(|_| !digits.is_empty())
+        .map(Duration::from_secs)
 }

@@ -40,7 +40,10 @@ impl KnownExtensions {
             has_peer_address |= name == PEER_ADDRESS;
             known += usize::from(self.contains(name));
         });
-        Survey { has_unknown: known < extensions.len(), has_peer_address }
+        Survey {
+            has_unknown: known < extensions.len(),
+            has_peer_address,
+        }
     }
 
     /// The unknown ones that no event has named yet.
@@ -56,7 +59,10 @@ impl KnownExtensions {
 
     /// Says once of each of these extensions that it has kept a page out of the cache.
     pub fn name(&self, layer: &str, names: &[String]) {
-        let new: Vec<_> = names.iter().filter(|name| self.named.lock().insert(name.to_string())).collect();
+        let new: Vec<_> = names
+            .iter()
+            .filter(|name| self.named.lock().insert(name.to_string()))
+            .collect();
         if !new.is_empty() {
             tracing::warn!(
                 parent: None, cache = layer, extensions = ?new,

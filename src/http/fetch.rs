@@ -46,7 +46,9 @@ pub(super) enum Role {
 impl<E: Send + 'static> Visit<E> {
     /// Leaves the handler's answer in `own`. With no `stop`, it passes through untouched.
     pub async fn fetch(&self, stop: Option<&Stop>, role: Role) -> Fetched {
-        let Some(handler) = self.handler.lock().take() else { return Fetched::Nothing };
+        let Some(handler) = self.handler.lock().take() else {
+            return Fetched::Nothing;
+        };
         let (ask, asked) = (self.ask.get(), Instant::now());
         let standing = stop.and_then(|stop| self.own_page(&stop.probe, stop.row.as_ref()));
         let validating = standing.filter(|page| policy::has_validators(&page.headers));
@@ -58,7 +60,11 @@ impl<E: Send + 'static> Visit<E> {
             head::ask_for_page(&mut headers, validating.map(|page| &page.headers));
         }
         if stop.is_some() {
-            self.layer.rules.harmless.preferences().for_each(|preference| preference.respell(&mut headers));
+            self.layer
+                .rules
+                .harmless
+                .preferences()
+                .for_each(|preference| preference.respell(&mut headers));
         }
         let answer = handler(headers).await;
         Permit::free_slot();
@@ -66,14 +72,19 @@ impl<E: Send + 'static> Visit<E> {
 
         let mut fetched = Fetched::Nothing;
         let answer = answer.map(|mut response| {
-            let Some(stop) = stop else { return Status::BYPASS.mark(response) };
+            let Some(stop) = stop else {
+                return Status::BYPASS.mark(response);
+            };
             let validated =
                 validating.filter(|_| takes_conditions && response.status() == StatusCode::NOT_MODIFIED);
             let confirmed = validated.is_none_or(|page| head::confirms(response.headers(), &page.headers));
             if let Some(page) = validated {
                 let update = std::mem::take(response.headers_mut());
-                *response.headers_mut() =
-                    if confirmed { head::updated(&page.headers, update) } else { page.headers.clone() };
+                *response.headers_mut() = if confirmed {
+                    head::updated(&page.headers, update)
+                } else {
+                    page.headers.clone()
+                };
                 (*response.status_mut(), *response.body_mut()) = (page.status, page.body.clone().into());
             }
             // An error does not displace a page that could stand in for it.
@@ -93,10 +104,17 @@ impl<E: Send + 'static> Visit<E> {
             };
             let status = match &fetched {
                 _ if validated.is_some() => not_modified,
-                Fetched::Now(Stored { content: Content::Page(_), .. }) => stored,
+                Fetched::Now(Stored {
+                    content: Content::Page(_),
+                    ..
+                }) => stored,
                 _ => forwarded,
             };
-            status.mark(if takes_conditions { reply::unless_modified(response, ask) } else { response })
+            status.mark(if takes_conditions {
+                reply::unless_modified(response, ask)
+            } else {
+                response
+            })
         });
         *self.own.lock() = Some(answer);
         fetched
@@ -109,11 +127,19 @@ impl<E: Send + 'static> Visit<E> {
             Some(response) if !policy::is_failure(response.status()) => return core.failures.note_success(),
             Some(response) => {
                 let by_status = || Error::load(format!("the handler answered {}", response.status()));
-                response.extensions().get::<Error>().cloned().unwrap_or_else(by_status)
+                response
+                    .extensions()
+                    .get::<Error>()
+                    .cloned()
+                    .unwrap_or_else(by_status)
             }
             None => Error::load("the inner service gave an error"),
         };
-        if role == Role::Alone { core.failures.note_failure(&error) } else { core.note_failed_load(&error) }
+        if role == Role::Alone {
+            core.failures.note_failure(&error)
+        } else {
+            core.note_failed_load(&error)
+        }
     }
 
     /// Whether this is a `HEAD`, and its response shows that the page has changed (RFC 9111, section 4.3.5).
@@ -138,7 +164,9 @@ impl<E: Send + 'static> Visit<E> {
             Audience::Everyone => true,
             _ if ask.has_credentials(&rules.harmless) => false,
             _ if ask.has_unknown_caller() => {
-                rules.extensions.name(self.layer.pages.core.names.name(), &self.ask.unnamed_extensions);
+                rules
+                    .extensions
+                    .name(self.layer.pages.core.names.name(), &self.ask.unnamed_extensions);
                 false
             }
             Audience::Alike => true,
@@ -152,7 +180,9 @@ impl<E: Send + 'static> Visit<E> {
         let address = probe.address;
         let length = response.headers().typed_get().map(|ContentLength(length)| length);
         let length = length.or(response.body().size_hint().exact());
-        let terms = rules.policy.terms(status, response.headers(), &rules.harmless, delay);
+        let terms = rules
+            .policy
+            .terms(status, response.headers(), &rules.harmless, delay);
         let terms = terms.filter(|terms| self.may_share(probe, status, terms));
         let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= rules.max_body_bytes as u64))
         else {
@@ -167,8 +197,10 @@ impl<E: Send + 'static> Visit<E> {
         if !response.headers().contains_key(header::DATE) {
             response.headers_mut().typed_insert(Date::from(SystemTime::now()));
         }
-        let prints =
-            ask.splitting(&rules.harmless, &probe.generation).take(32).map(|(_, print)| print as u32);
+        let prints = ask
+            .splitting(&rules.harmless, &probe.generation)
+            .take(32)
+            .map(|(_, print)| print as u32);
         let mut page = Box::new(Page {
             status,
             headers: head::to_store(response.headers()),
@@ -182,17 +214,34 @@ impl<E: Send + 'static> Visit<E> {
         let complete = move |body: Bytes| {
             let is_whole = length.is_none_or(|length| length == body.len() as u64);
             let waited = Duration::from_secs(arrived.elapsed().as_secs());
-            (page.body, page.terms.age, page.terms.fresh) =
-                (body, page.terms.age + waited, page.terms.fresh.saturating_sub(waited));
-            is_whole.then_some(Stored { address, content: Content::Page(page) })
+            (page.body, page.terms.age, page.terms.fresh) = (
+                body,
+                page.terms.age + waited,
+                page.terms.fresh.saturating_sub(waited),
+            );
+            is_whole.then_some(Stored {
+                address,
+                content: Content::Page(page),
+            })
         };
 
         let time = self.layer.pages.core.load_timeout / 2;
-        let alone = if length.is_some() || role == Role::Refresher { time } else { PATIENCE.min(time) };
+        let alone = if length.is_some() || role == Role::Refresher {
+            time
+        } else {
+            PATIENCE.min(time)
+        };
         // Waiters need time left to run the handler for themselves.
-        let patience =
-            if role == Role::Refresher { alone } else { alone.min(self.layer.pages.core.timeout / 4) };
-        let limits = Limits { bytes: rules.max_body_bytes, alone, time };
+        let patience = if role == Role::Refresher {
+            alone
+        } else {
+            alone.min(self.layer.pages.core.timeout / 4)
+        };
+        let limits = Limits {
+            bytes: rules.max_body_bytes,
+            alone,
+            time,
+        };
         let copy;
         (*response.body_mut(), copy) = body::tee(std::mem::take(response.body_mut()), limits);
         match copy {
@@ -206,6 +255,9 @@ impl<E: Send + 'static> Visit<E> {
 
     pub fn marker(&self, probe: &Probe) -> Stored {
         let credentialed = self.ask.get().is_credentialed(&self.layer.rules.harmless);
-        Stored { address: probe.address, content: Content::Pass { credentialed } }
+        Stored {
+            address: probe.address,
+            content: Content::Pass { credentialed },
+        }
     }
 }

@@ -28,20 +28,31 @@ impl<'a> Fit<'a> {
         past: impl FnOnce(&Stored) -> Option<Probe>,
         wishes: &Directives,
     ) -> Self {
-        let Some(Row { value: Some(stored), life }) = row else { return Self::Loadable };
+        let Some(Row {
+            value: Some(stored),
+            life,
+        }) = row
+        else {
+            return Self::Loadable;
+        };
         if let Some(next) = past(stored) {
             return Self::Foreign(next);
         }
-        let Some(page) = stored.page() else { return Self::Unshareable };
+        let Some(page) = stored.page() else {
+            return Self::Unshareable;
+        };
         let (terms, now) = (&page.terms, Instant::now());
-        let leeway =
-            terms.while_revalidating.max(wishes.max_stale.filter(|_| !terms.strict).unwrap_or_default());
+        let leeway = terms
+            .while_revalidating
+            .max(wishes.max_stale.filter(|_| !terms.strict).unwrap_or_default());
         let is_servable = now < life.fresh_until + leeway;
         // A client that limits the age takes nothing stale, unless it says how much.
         let tolerance = wishes.max_stale.or(wishes.max_age.and(Some(Duration::ZERO)));
         let is_wanted = !wishes.no_cache
             && tolerance.is_none_or(|time| now < life.fresh_until + time)
-            && wishes.max_age.is_none_or(|age| terms.age + (now - life.loaded_at) <= age)
+            && wishes
+                .max_age
+                .is_none_or(|age| terms.age + (now - life.loaded_at) <= age)
             && wishes.min_fresh.is_none_or(|time| now + time < life.fresh_until);
         let is_born_stale = (terms.fresh + terms.while_revalidating).is_zero();
         match (is_servable, is_wanted, is_born_stale) {

@@ -47,7 +47,10 @@ pub(super) struct Harmless {
 impl Default for Harmless {
     fn default() -> Self {
         let names = [KNOWN, REQUEST_IDS].into_iter().flat_map(str::split_whitespace);
-        Self { all: names.map(HeaderName::from_static).collect(), declared: Vec::new() }
+        Self {
+            all: names.map(HeaderName::from_static).collect(),
+            declared: Vec::new(),
+        }
     }
 }
 
@@ -71,8 +74,10 @@ impl Harmless {
     pub fn contains(&self, name: &HeaderName) -> bool {
         // The commonest are spared the hashing.
         use header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, HOST, REFERER, USER_AGENT};
-        matches!(*name, HOST | USER_AGENT | ACCEPT | ACCEPT_ENCODING | ACCEPT_LANGUAGE | REFERER)
-            || self.all.contains(name)
+        matches!(
+            *name,
+            HOST | USER_AGENT | ACCEPT | ACCEPT_ENCODING | ACCEPT_LANGUAGE | REFERER
+        ) || self.all.contains(name)
     }
 
     pub fn is_declared(&self, name: &HeaderName) -> bool {
@@ -81,6 +86,8 @@ impl Harmless {
 
     /// Those that a handler may have followed without saying so.
     pub fn preferences(&self) -> impl Iterator<Item = Preference> {
-        Preference::ALL.into_iter().filter(|preference| !self.is_declared(preference.header()))
+        Preference::ALL
+            .into_iter()
+            .filter(|preference| !self.is_declared(preference.header()))
     }
 }

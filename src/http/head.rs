@@ -8,13 +8,20 @@ use super::{directives::members, harmless::is_request_id};
 const NOT_STORED: &str = "age connection keep-alive proxy-connection te transfer-encoding upgrade \
     proxy-authenticate proxy-authentication-info proxy-authorization";
 /// They describe the stored body, which a 304 leaves as it is.
-const NOT_UPDATED: [&str; 5] = ["content-length", "content-encoding", "content-range", "content-md5", "etag"];
+const NOT_UPDATED: [&str; 5] = [
+    "content-length",
+    "content-encoding",
+    "content-range",
+    "content-md5",
+    "etag",
+];
 
 /// Asks for the whole page, unless it is the `stored` one. The client's conditions are applied afterwards.
 pub(super) fn ask_for_page(request: &mut HeaderMap, stored: Option<&HeaderMap>) {
-    for (validator, condition) in
-        [(header::ETAG, header::IF_NONE_MATCH), (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE)]
-    {
+    for (validator, condition) in [
+        (header::ETAG, header::IF_NONE_MATCH),
+        (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE),
+    ] {
         match stored.and_then(|stored| stored.get(validator)) {
             Some(value) => request.insert(condition, value.clone()),
             None => request.remove(condition),
@@ -23,7 +30,9 @@ pub(super) fn ask_for_page(request: &mut HeaderMap, stored: Option<&HeaderMap>) 
 }
 
 pub(super) fn have_same_validators(one: &HeaderMap, other: &HeaderMap) -> bool {
-    [header::ETAG, header::LAST_MODIFIED].iter().all(|name| one.get(name) == other.get(name))
+    [header::ETAG, header::LAST_MODIFIED]
+        .iter()
+        .all(|name| one.get(name) == other.get(name))
 }
 
 /// Whether a 304, or the response to a `HEAD`, is about the `stored` response, as far as it says.
@@ -39,7 +48,9 @@ pub(super) fn confirms(said: &HeaderMap, stored: &HeaderMap) -> bool {
 }
 
 pub(super) fn updated(stored: &HeaderMap, mut not_modified: HeaderMap) -> HeaderMap {
-    NOT_UPDATED.into_iter().for_each(|name| _ = not_modified.remove(name));
+    NOT_UPDATED
+        .into_iter()
+        .for_each(|name| _ = not_modified.remove(name));
     let mut headers = stored.clone();
     headers.remove(header::DATE);
     headers.extend(not_modified);
@@ -56,5 +67,7 @@ pub(super) fn to_store(response: &HeaderMap) -> HeaderMap {
                 .any(|dropped| dropped.eq_ignore_ascii_case(name.as_ref()))
     };
     let lines = response.iter().filter(|(name, _)| is_stored(name));
-    lines.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect()
+    lines
+        .filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)))
+        .collect()
 }

@@ -62,22 +62,35 @@ impl<E: Send + 'static> Visit<E> {
             (now + (life.fresh_until - life.refresh_at) / (2 * distance) >= life.stale_until).then_some(stop)
         });
         let stops = [found].into_iter().chain(ending);
-        let due = stops.filter(|_| self.may_load()).find_map(|Stop { probe, slot, row }| {
-            let life = row?.life;
-            Some((probe, slot, life, core.refresh_of(&slot, &life, now)?))
-        });
-        let Some((probe, slot, life, (purpose, demand))) = due else { return };
+        let due = stops
+            .filter(|_| self.may_load())
+            .find_map(|Stop { probe, slot, row }| {
+                let life = row?.life;
+                Some((probe, slot, life, core.refresh_of(&slot, &life, now)?))
+            });
+        let Some((probe, slot, life, (purpose, demand))) = due else {
+            return;
+        };
         let visit = self.clone();
         let _ = core.revise(&slot, purpose, demand, move |row| match row {
             Some(row) if row.life.renews(&life, Instant::now()) => Revision::Keep,
-            _ => visit.load(Stop { probe, slot, row: row.cloned() }, Role::Refresher),
+            _ => visit.load(
+                Stop {
+                    probe,
+                    slot,
+                    row: row.cloned(),
+                },
+                Role::Refresher,
+            ),
         });
     }
 
     /// Runs the handler for this request alone, within the budget. Gives `None` once its answer is in `own`.
     pub async fn pass(self: &Arc<Self>, stop: Option<Stop>) -> Result<Option<Response>> {
         if self.wishes.only_if_cached {
-            return Ok(Some(Status::NOT_CACHED.mark(StatusCode::GATEWAY_TIMEOUT.into_response())));
+            return Ok(Some(
+                Status::NOT_CACHED.mark(StatusCode::GATEWAY_TIMEOUT.into_response()),
+            ));
         }
         let core = &self.layer.pages.core;
         let permit = core.budget.acquire(&self.demand()).await?;
@@ -112,7 +125,9 @@ impl<E: Send + 'static> Visit<E> {
     fn put(self: &Arc<Self>, stop: &Stop, stored: Stored) -> Option<Started<Slot, Stored>> {
         let (visit, probe, new) = (self.clone(), stop.probe, Arc::new(stored));
         let is_news = move |new: &Stored, row: &Row<Stored>| {
-            let Some(old) = row.value.as_deref() else { return true };
+            let Some(old) = row.value.as_deref() else {
+                return true;
+            };
             let is_news = match (old.page(), new.page()) {
                 (Some(old), Some(new)) if new.terms.fresh.is_zero() => {
                     !(old.terms.fresh.is_zero()

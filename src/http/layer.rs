@@ -61,7 +61,9 @@ impl CacheLayer {
     pub fn invalidate(&self, path: &str) -> impl Future<Output = Result<()>> + Send + use<> {
         let path = path.split(['?', '#']).next().unwrap_or_default();
         // What looks like a pattern may be a path all the same, so it is invalidated before it is refused.
-        let delivery = path.starts_with('/').then(|| self.0.paths.cache.invalidate(&PathId::of(path)));
+        let delivery = path
+            .starts_with('/')
+            .then(|| self.0.paths.cache.invalidate(&PathId::of(path)));
         let is_pattern = is_pattern(path);
         async move {
             let problem = match delivery {
@@ -121,8 +123,18 @@ pub(super) fn stats(pages: &Core<Slot, Stored>, paths: &Core<PathId, Generation>
 }
 
 pub(super) fn health(pages: &Core<Slot, Stored>, paths: &Core<PathId, Generation>) -> Health {
-    let Health { redis, redis_error, log_lag, pending_invalidations, .. } = Health::of(paths);
-    let Stats { log_gaps, task_restarts, .. } = stats(pages, paths);
+    let Health {
+        redis,
+        redis_error,
+        log_lag,
+        pending_invalidations,
+        ..
+    } = Health::of(paths);
+    let Stats {
+        log_gaps,
+        task_restarts,
+        ..
+    } = stats(pages, paths);
     Health {
         redis,
         redis_error,
@@ -138,12 +150,17 @@ impl<S> tower::Layer<S> for CacheLayer {
     type Service = CacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CacheService { layer: self.0.clone(), inner }
+        CacheService {
+            layer: self.0.clone(),
+            inner,
+        }
     }
 }
 
 impl fmt::Debug for CacheLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("CacheLayer").field(&self.0.pages.core.names.name()).finish()
+        f.debug_tuple("CacheLayer")
+            .field(&self.0.pages.core.names.name())
+            .finish()
     }
 }

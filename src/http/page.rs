@@ -33,7 +33,10 @@ pub(super) enum Content {
 pub(super) struct Page {
     #[serde(with = "http_serde::status_code")]
     pub status: StatusCode,
-    #[serde(serialize_with = "serialize_headers", deserialize_with = "http_serde::header_map::deserialize")]
+    #[serde(
+        serialize_with = "serialize_headers",
+        deserialize_with = "http_serde::header_map::deserialize"
+    )]
     pub headers: HeaderMap,
     pub body: Bytes,
     pub terms: Terms,
@@ -106,7 +109,10 @@ fn serialize_headers<S: Serializer>(headers: &HeaderMap, serializer: S) -> Resul
         Several(Vec<Lines<'a>>),
     }
     fn line(value: &HeaderValue) -> Lines<'_> {
-        value.to_str().map_or_else(|_| Lines::Bytes(Bytes::copy_from_slice(value.as_bytes())), Lines::Text)
+        value.to_str().map_or_else(
+            |_| Lines::Bytes(Bytes::copy_from_slice(value.as_bytes())),
+            Lines::Text,
+        )
     }
     let lines = |name| match headers.get_all(name).iter().nth(1) {
         None => line(&headers[name]),
@@ -117,7 +123,9 @@ fn serialize_headers<S: Serializer>(headers: &HeaderMap, serializer: S) -> Resul
 
 impl Terms {
     pub fn grace(&self) -> Duration {
-        self.while_revalidating.max(self.if_error).max(self.for_validation)
+        self.while_revalidating
+            .max(self.if_error)
+            .max(self.for_validation)
     }
 }
 
@@ -151,8 +159,13 @@ mod tests {
     use crate::http::paths::{Generation, PathId};
 
     fn bytes<V: crate::Value>(value: &V) -> Vec<u8> {
-        let header =
-            crate::entry::Header { version: 0, stamp: 0, loaded_at: 0, refresh_at: 0, fresh_until: 0 };
+        let header = crate::entry::Header {
+            version: 0,
+            stamp: 0,
+            loaded_at: 0,
+            refresh_at: 0,
+            fresh_until: 0,
+        };
         crate::entry::bytes_of(header, Some(value)).split_off(70)
     }
 
@@ -196,11 +209,33 @@ mod tests {
             b"\xb2while_revalidating", &time(3), b"\xa8if_error", &time(4), b"\xaefor_validation", &time(5),
             b"\xa6strict\xc2\xa7variant", &digest(6), b"\xa6prints\x91\x07",
         ];
-        assert_eq!(bytes(&Stored { address: 8, content: Content::Page(page.into()) }), stored.concat());
+        assert_eq!(
+            bytes(&Stored {
+                address: 8,
+                content: Content::Page(page.into())
+            }),
+            stored.concat()
+        );
         let marker = [&start[..], b"\xa5pass1\x81\xaccredentialed\xc3"].concat();
-        assert_eq!(bytes(&Stored { address: 8, content: Content::Pass { credentialed: true } }), marker);
+        assert_eq!(
+            bytes(&Stored {
+                address: 8,
+                content: Content::Pass { credentialed: true }
+            }),
+            marker
+        );
         let generation = [&b"\x83\xa2id\x01\xa6secret\x92\x02\x03\xa8lifetime"[..], &time(1)].concat();
-        assert_eq!(bytes(&Generation { id: 1, secret: [2, 3], lifetime: age }), generation);
-        assert_eq!(serde_json::to_string(&PathId::of("/products/%342")).unwrap(), "11754910809404434153");
+        assert_eq!(
+            bytes(&Generation {
+                id: 1,
+                secret: [2, 3],
+                lifetime: age
+            }),
+            generation
+        );
+        assert_eq!(
+            serde_json::to_string(&PathId::of("/products/%342")).unwrap(),
+            "11754910809404434153"
+        );
     }
 }

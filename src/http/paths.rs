@@ -22,8 +22,11 @@ pub(super) struct PathId(u64);
 impl PathId {
     #[inline]
     pub fn of(path: &str) -> Self {
-        let decoded =
-            if path.contains('%') { percent_decode_str(path).into() } else { Cow::from(path.as_bytes()) };
+        let decoded = if path.contains('%') {
+            percent_decode_str(path).into()
+        } else {
+            Cow::from(path.as_bytes())
+        };
         Self(sip::SipHasher13::new().hash(&decoded))
     }
 }
@@ -64,7 +67,11 @@ impl Paths {
     /// be on another shard than that of the pages.
     #[inline]
     pub fn hit_status(&self, now: Instant) -> Status {
-        if self.cache.core.is_current(now) { Status::HIT } else { Status::CUT_OFF }
+        if self.cache.core.is_current(now) {
+            Status::HIT
+        } else {
+            Status::CUT_OFF
+        }
     }
 
     /// A new one is short-lived, so that paths with no page soon leave nothing behind.
@@ -80,7 +87,14 @@ impl Paths {
             })
         };
         loop {
-            match self.cache.core.amend(&path, begin)?.answer().await.map(|answer| answer.row.value) {
+            match self
+                .cache
+                .core
+                .amend(&path, begin)?
+                .answer()
+                .await
+                .map(|answer| answer.row.value)
+            {
                 Ok(Some(generation)) => return Ok(*generation),
                 // It joined an extension that found nothing to extend.
                 Ok(None) | Err(Error::NoLoader) => tokio::task::yield_now().await,
@@ -99,8 +113,12 @@ impl Paths {
                 .copied()
                 .filter(|generation| generation.id == id && row.life.fresh_until < needed)
         };
-        let extend =
-            move |row: Option<&Row<Generation>>| Some(Arc::new(Generation { lifetime, ..short(row?)? }));
+        let extend = move |row: Option<&Row<Generation>>| {
+            Some(Arc::new(Generation {
+                lifetime,
+                ..short(row?)?
+            }))
+        };
         // It may join an extension that is too short for it.
         for _ in 0..3 {
             let answer = async { self.cache.core.amend(&path, extend)?.answer().await }.await;

@@ -54,7 +54,10 @@ impl Policy {
         let is_forbidden = said.no_store
             || said.private
             || (said.must_understand && status.canonical_reason().is_none())
-            || matches!(code, ..200 | 206 | 304 | 401 | 407 | 408 | 412 | 416 | 428 | 429 | 431 | 511)
+            || matches!(
+                code,
+                ..200 | 206 | 304 | 401 | 407 | 408 | 412 | 416 | 428 | 429 | 431 | 511
+            )
             || headers.contains_key(header::SET_COOKIE)
             || headers.contains_key("set-cookie2")
             || is_stream(headers);
@@ -70,22 +73,32 @@ impl Policy {
         let age = age.max(now.duration_since(date).unwrap_or_default());
         let fresh = match stated {
             Some(lifetime) => lifetime.saturating_sub(age),
-            None if is_null => {
-                self.null_ttl.or(self.ttl.and(Some(NULL_TTL)))?.min(self.ttl.unwrap_or(Duration::MAX))
-            }
-            None => self.ttl.filter(|_| matches!(code, 200 | 203 | 204 | 300 | 301 | 308))?,
+            None if is_null => self
+                .null_ttl
+                .or(self.ttl.and(Some(NULL_TTL)))?
+                .min(self.ttl.unwrap_or(Duration::MAX)),
+            None => self
+                .ttl
+                .filter(|_| matches!(code, 200 | 203 | 204 | 300 | 301 | 308))?,
         };
         let overdue = stated.map_or(Duration::ZERO, |lifetime| age.saturating_sub(lifetime));
         let forbids_stale = said.must_revalidate || said.no_cache;
         let strict = forbids_stale || said.s_maxage.is_some();
         let ours = (!strict && code < 400 && !fresh.is_zero()).then_some(self.stale_for);
         let stale = |theirs: Option<Duration>| {
-            theirs.filter(|_| !forbids_stale).or(ours).unwrap_or_default().saturating_sub(overdue)
+            theirs
+                .filter(|_| !forbids_stale)
+                .or(ours)
+                .unwrap_or_default()
+                .saturating_sub(overdue)
         };
         let validated = stated.filter(|_| has_validators(headers));
         let mut vary = vary(headers)?;
         let is_varied_on = |preference: &Preference| {
-            let is_listed = vary.extract_if(.., |name| preference.header() == name.as_str()).count() > 0;
+            let is_listed = vary
+                .extract_if(.., |name| preference.header() == name.as_str())
+                .count()
+                > 0;
             is_listed || (personal && harmless.preferences().any(|followed| followed == *preference))
         };
         let preferences = Preference::ALL.into_iter().filter(is_varied_on).collect();
@@ -107,7 +120,9 @@ impl Policy {
 
 fn stated_lifetime(said: &Directives, headers: &HeaderMap, date: SystemTime) -> Option<Duration> {
     let until_expiry = || {
-        let expires = headers.typed_get::<Expires>().map_or(UNIX_EPOCH, SystemTime::from);
+        let expires = headers
+            .typed_get::<Expires>()
+            .map_or(UNIX_EPOCH, SystemTime::from);
         expires.duration_since(date).unwrap_or_default()
     };
     let no_cache = said.no_cache.then_some(Duration::ZERO);
@@ -129,9 +144,17 @@ fn stated_age(headers: &HeaderMap) -> Option<Duration> {
 
 /// `None` if no other request can match.
 fn vary(headers: &HeaderMap) -> Option<Vec<String>> {
-    let name =
-        |member: &[u8]| Some(HeaderName::from_bytes(member).ok().filter(|name| name != "*")?.to_string());
-    let mut names = members(headers, header::VARY).map(name).collect::<Option<Vec<_>>>()?;
+    let name = |member: &[u8]| {
+        Some(
+            HeaderName::from_bytes(member)
+                .ok()
+                .filter(|name| name != "*")?
+                .to_string(),
+        )
+    };
+    let mut names = members(headers, header::VARY)
+        .map(name)
+        .collect::<Option<Vec<_>>>()?;
     // A handler that negotiated may have forgotten to say so.
     for (chosen, offered) in [
         (header::CONTENT_ENCODING, header::ACCEPT_ENCODING),
@@ -145,8 +168,11 @@ fn vary(headers: &HeaderMap) -> Option<Vec<String>> {
 }
 
 fn is_stream(headers: &HeaderMap) -> bool {
-    let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
+    let kind = headers
+        .get(header::CONTENT_TYPE)
+        .map_or(&[][..], |kind| kind.as_bytes());
     STREAMS.iter().any(|stream| {
-        kind.get(..stream.len()).is_some_and(|start| start.eq_ignore_ascii_case(stream.as_bytes()))
+        kind.get(..stream.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(stream.as_bytes()))
     })
 }

@@ -54,15 +54,24 @@ impl Preference {
 
     /// SHA-1 will do: an attacker would have to match the digests of someone else's headers.
     fn work_out(self, headers: &HeaderMap) -> Digest {
-        let text = [self.header().as_ref(), &b":"[..], &spell(&by_weight(self.members(headers)))].concat();
+        let text = [
+            self.header().as_ref(),
+            &b":"[..],
+            &spell(&by_weight(self.members(headers))),
+        ]
+        .concat();
         let digest = sha1_smol::Sha1::from(text).digest().bytes();
-        digest.iter().fold(0, |digest, byte| digest << 8 | Digest::from(*byte))
+        digest
+            .iter()
+            .fold(0, |digest, byte| digest << 8 | Digest::from(*byte))
     }
 
     /// Puts an odd spelling into the normal one. A handler that compares text, or takes the first member,
     /// could otherwise be made to store a wrong page for all who mean the same.
     pub fn respell(self, headers: &mut HeaderMap) {
-        let Some(line) = headers.get(self.header()) else { return };
+        let Some(line) = headers.get(self.header()) else {
+            return;
+        };
         let members = self.members(headers);
         let is_in_order = match self {
             // Browsers put only their favourite first.
@@ -78,13 +87,18 @@ impl Preference {
     }
 
     fn members(self, headers: &HeaderMap) -> Vec<Member> {
-        members(headers, self.header().clone()).map(|member| self.normalise(member)).collect()
+        members(headers, self.header().clone())
+            .map(|member| self.normalise(member))
+            .collect()
     }
 
     /// Takes out the spaces and the weight. Only a parameter's value keeps its case.
     fn normalise(self, member: &[u8]) -> Member {
         let mut parts: Vec<_> = split(member, b';').map(<[u8]>::trim_ascii).collect();
-        let weight = parts[1..].last().and_then(|last| weight_in(last)).inspect(|_| _ = parts.pop());
+        let weight = parts[1..]
+            .last()
+            .and_then(|last| weight_in(last))
+            .inspect(|_| _ = parts.pop());
         let lower_name = |part: &[u8]| {
             let (name, value) =
                 part.split_at(part.iter().position(|byte| *byte == b'=').unwrap_or(part.len()));
@@ -117,18 +131,29 @@ fn by_weight(mut members: Vec<Member>) -> Vec<Member> {
 fn spell(members: &[Member]) -> Vec<u8> {
     let spell_one = |(weight, text): &Member| match *weight {
         FULL_WEIGHT => text.clone(),
-        weight => [text, format!(";q={}", f64::from(weight) / f64::from(FULL_WEIGHT)).as_bytes()].concat(),
+        weight => [
+            text,
+            format!(";q={}", f64::from(weight) / f64::from(FULL_WEIGHT)).as_bytes(),
+        ]
+        .concat(),
     };
     members.iter().map(spell_one).collect::<Vec<_>>().join(&b',')
 }
 
 /// `None` unless the parameter is a valid weight, such as `q=0.25`.
 fn weight_in(parameter: &[u8]) -> Option<u16> {
-    let [b'q' | b'Q', b'=', whole, rest @ ..] = parameter else { return None };
-    let decimals =
-        if rest.is_empty() { rest } else { rest.strip_prefix(b".").filter(|digits| digits.len() <= 3)? };
+    let [b'q' | b'Q', b'=', whole, rest @ ..] = parameter else {
+        return None;
+    };
+    let decimals = if rest.is_empty() {
+        rest
+    } else {
+        rest.strip_prefix(b".").filter(|digits| digits.len() <= 3)?
+    };
     let mut digits = [whole].into_iter().chain(decimals).chain(b"000").take(4);
-    let weight = digits.try_fold(0, |sum, digit| Some(sum * 10 + char::from(*digit).to_digit(10)? as u16));
+    let weight = digits.try_fold(0, |sum, digit| {
+        Some(sum * 10 + char::from(*digit).to_digit(10)? as u16)
+    });
     weight.filter(|weight| *weight <= FULL_WEIGHT)
 }
 

@@ -73,10 +73,23 @@ impl Probe {
             Content::Pass { .. } => (0, self.audience),
         };
         // A variant's place does not depend on how long the way to it is, since that changes.
-        let offset = if self.variant == 0 && variant != 0 { 0 } else { self.offset + 1 };
-        let (variant, audience) =
-            if variant == 0 { (self.variant, self.audience) } else { (variant, audience) };
-        Some(Self { variant, audience, offset, passed: self.passed + 1, ..*self })
+        let offset = if self.variant == 0 && variant != 0 {
+            0
+        } else {
+            self.offset + 1
+        };
+        let (variant, audience) = if variant == 0 {
+            (self.variant, self.audience)
+        } else {
+            (variant, audience)
+        };
+        Some(Self {
+            variant,
+            audience,
+            offset,
+            passed: self.passed + 1,
+            ..*self
+        })
     }
 
     /// A digest covers the names of its headers too. So if the last entry's is the page's own, for the
@@ -85,7 +98,14 @@ impl Probe {
     fn variant_for(&self, page: &Page, ask: Ask, rules: &Rules) -> (Digest, Audience) {
         let audience = Audience::of(page.status, &page.terms);
         let is_known = self.variant != 0 && (self.variant, self.audience) == (page.variant, audience);
-        (if is_known { self.variant } else { self.variant_of(ask, audience, &page.terms, rules) }, audience)
+        (
+            if is_known {
+                self.variant
+            } else {
+                self.variant_of(ask, audience, &page.terms, rules)
+            },
+            audience,
+        )
     }
 
     /// Of all in the request that a page on these terms varies on.
@@ -97,8 +117,17 @@ impl Probe {
             Audience::Alike => ask.person(|name| !harmless.contains(name), generation),
             Audience::Identical => ask.person(|name| !harmless.is_declared(name), generation),
         };
-        let names = terms.vary.iter().filter_map(|name| HeaderName::try_from(name).ok());
-        let preferences = terms.preferences.iter().map(|preference| preference.digest(ask.headers));
-        names.map(|name| ask.print(&name, generation)).chain(preferences).fold(person, Digest::wrapping_add)
+        let names = terms
+            .vary
+            .iter()
+            .filter_map(|name| HeaderName::try_from(name).ok());
+        let preferences = terms
+            .preferences
+            .iter()
+            .map(|preference| preference.digest(ask.headers));
+        names
+            .map(|name| ask.print(&name, generation))
+            .chain(preferences)
+            .fold(person, Digest::wrapping_add)
     }
 }

@@ -73,14 +73,18 @@ pub(super) fn from_page(page: &Page, resident: Duration, status: Status, ask: As
     {
         *ours = status.0;
     }
-    let mut response =
-        Response::new(if ask.method == Method::HEAD { Body::empty() } else { page.body.clone().into() });
+    let mut response = Response::new(if ask.method == Method::HEAD {
+        Body::empty()
+    } else {
+        page.body.clone().into()
+    });
     (*response.status_mut(), *response.headers_mut()) = (page.status, headers);
-    if ask
-        .headers
-        .keys()
-        .any(|name| matches!(*name, header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE | header::RANGE))
-    {
+    if ask.headers.keys().any(|name| {
+        matches!(
+            *name,
+            header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE | header::RANGE
+        )
+    }) {
         response = unless_modified(response, ask);
         if let Some((first, last)) = range(ask, &response, page.body.len() as u64) {
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
@@ -109,16 +113,21 @@ fn hit_headers(page: &Page) -> HeaderMap {
 fn number(value: u64) -> HeaderValue {
     static SMALL: LazyLock<Vec<String>> =
         LazyLock::new(|| (0..1000).map(|value| value.to_string()).collect());
-    SMALL.get(value as usize).map_or_else(|| value.into(), |digits| HeaderValue::from_static(digits))
+    SMALL
+        .get(value as usize)
+        .map_or_else(|| value.into(), |digits| HeaderValue::from_static(digits))
 }
 
 /// A 304 in place of the response, if the client has it already (RFC 9111, section 4.3.2).
 pub(super) fn unless_modified(mut response: Response, ask: Ask) -> Response {
     if response.status().is_success() && is_unmodified(ask.headers, response.headers()).unwrap_or(false) {
         (*response.status_mut(), *response.body_mut()) = (StatusCode::NOT_MODIFIED, Body::empty());
-        for name in
-            [header::CONTENT_LENGTH, header::CONTENT_TYPE, header::CONTENT_ENCODING, header::CONTENT_LANGUAGE]
-        {
+        for name in [
+            header::CONTENT_LENGTH,
+            header::CONTENT_TYPE,
+            header::CONTENT_ENCODING,
+            header::CONTENT_LANGUAGE,
+        ] {
             response.headers_mut().remove(name);
         }
     }
@@ -153,7 +162,12 @@ fn range(ask: Ask, response: &Response, length: u64) -> Option<(u64, u64)> {
     else {
         return None;
     };
-    let last = if let Bound::Included(last) = last { last } else { u64::MAX }.min(length.checked_sub(1)?);
+    let last = if let Bound::Included(last) = last {
+        last
+    } else {
+        u64::MAX
+    }
+    .min(length.checked_sub(1)?);
     (first <= last).then_some((first, last))
 }
 
@@ -176,9 +190,10 @@ impl IntoResponse for Error {
         let reason = status.canonical_reason().unwrap_or_default();
         let mut response = (status, [(header::CACHE_CONTROL, "no-store")], reason).into_response();
         if let Self::Overloaded { retry_after } = cause {
-            response
-                .headers_mut()
-                .insert(header::RETRY_AFTER, (retry_after.as_secs_f64().ceil() as u64).into());
+            response.headers_mut().insert(
+                header::RETRY_AFTER,
+                (retry_after.as_secs_f64().ceil() as u64).into(),
+            );
         }
         response.extensions_mut().insert(self);
         response

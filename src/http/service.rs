@@ -77,9 +77,15 @@ where
         }
         // The gates come first, or an absent id's answer would depend on which layer holds its page.
         let Some(priority) = layer.admit(&head) else {
-            return Either::Left(ready(Ok(Status::ABSENT.mark(StatusCode::NOT_FOUND.into_response()))));
+            return Either::Left(ready(Ok(
+                Status::ABSENT.mark(StatusCode::NOT_FOUND.into_response())
+            )));
         };
-        let identity = layer.rules.identity.as_ref().and_then(|identity_of| identity_of(&head));
+        let identity = layer
+            .rules
+            .identity
+            .as_ref()
+            .and_then(|identity_of| identity_of(&head));
         let extensions = layer.rules.extensions.survey(&head.extensions);
         let ask = Ask::of(&head, identity.as_deref(), extensions);
         let bypasses = ask.bypasses() || !(body.is_end_stream() || body.size_hint().exact() == Some(0));
@@ -91,14 +97,23 @@ where
         } else {
             Vec::new()
         };
-        head.extensions.get_or_insert_default::<Within>().0.push(layer.clone());
-        let (ask, inner) =
-            (OwnedAsk::take_from(&mut head, identity, extensions, unnamed), self.inner.clone());
+        head.extensions
+            .get_or_insert_default::<Within>()
+            .0
+            .push(layer.clone());
+        let (ask, inner) = (
+            OwnedAsk::take_from(&mut head, identity, extensions, unnamed),
+            self.inner.clone(),
+        );
         let handler = Box::new(move |headers| {
             head.headers = headers;
             handle(inner, head, body).boxed()
         });
-        Either::Right(Visit::new(layer.clone(), ask, handler, priority).serve(bypasses).boxed())
+        Either::Right(
+            Visit::new(layer.clone(), ask, handler, priority)
+                .serve(bypasses)
+                .boxed(),
+        )
     }
 }
 
@@ -107,7 +122,10 @@ where
     S: Service<Request<B>, Response = Response<R>>,
     R: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    Ok(inner.oneshot(Request::from_parts(head, body)).await?.map(Body::new))
+    Ok(inner
+        .oneshot(Request::from_parts(head, body))
+        .await?
+        .map(Body::new))
 }
 
 /// The layers that a request has come through.
@@ -118,7 +136,10 @@ impl Shared {
     /// A layer inside itself would wait for its own load, and answer its own refresh with the old page.
     fn is_around(&self, request: &Parts) -> bool {
         let is_this = |outer: &Arc<Self>| outer.pages.core.names.name() == self.pages.core.names.name();
-        request.extensions.get::<Within>().is_some_and(|within| within.0.iter().any(is_this))
+        request
+            .extensions
+            .get::<Within>()
+            .is_some_and(|within| within.0.iter().any(is_this))
     }
 
     /// The fast path: a page in the front of L1, which holds only what is fresh and needs no refresh.
@@ -137,7 +158,12 @@ impl Shared {
                 }
                 let (page, now) = (stored.page()?, Instant::now());
                 core.counters.count(Event::L1Hit);
-                Some(Some(reply::from_page(page, now - hot.loaded_at, self.paths.hit_status(now), ask)))
+                Some(Some(reply::from_page(
+                    page,
+                    now - hot.loaded_at,
+                    self.paths.hit_status(now),
+                    ask,
+                )))
             });
             if let Some(response) = found?? {
                 return Some(response);
@@ -147,14 +173,17 @@ impl Shared {
 
     /// How pressing a handler call would be. `None` if a gate knows that the row is absent.
     fn admit(&self, request: &Parts) -> Option<Priority> {
-        self.rules.gates.iter().try_fold(Priority::Ordinary, |priority, gate| match gate(request) {
-            Verdict::Maybe => Some(priority),
-            Verdict::Unlikely => Some(Priority::Low),
-            Verdict::Absent => {
-                self.pages.core.counters.count(Event::GateRejection);
-                None
-            }
-        })
+        self.rules
+            .gates
+            .iter()
+            .try_fold(Priority::Ordinary, |priority, gate| match gate(request) {
+                Verdict::Maybe => Some(priority),
+                Verdict::Unlikely => Some(Priority::Low),
+                Verdict::Absent => {
+                    self.pages.core.counters.count(Event::GateRejection);
+                    None
+                }
+            })
     }
 }
 

@@ -83,19 +83,29 @@ impl<E: Send + 'static> Visit<E> {
     pub async fn serve(self: Arc<Self>, bypasses: bool) -> Result<Response, E> {
         let (core, mut latest) = (&self.layer.pages.core, None);
         let deadline = self.began + core.timeout;
-        let finding = async { if bypasses { self.pass(None).await } else { self.find(&mut latest).await } };
+        let finding = async {
+            if bypasses {
+                self.pass(None).await
+            } else {
+                self.find(&mut latest).await
+            }
+        };
         let error = match timeout_at(deadline, finding).await {
             Ok(Ok(Some(response))) => return Ok(response),
             Ok(Ok(None)) => Error::Closed,
             Ok(Err(error)) => error,
-            Err(_) => latest.as_ref().map_or(Error::Timeout, |(_, begun)| begun.lateness(&core.budget)),
+            Err(_) => latest
+                .as_ref()
+                .map_or(Error::Timeout, |(_, begun)| begun.lateness(&core.budget)),
         };
         let own = self.own.lock().take();
         let answer = own.unwrap_or_else(|| {
             core.count_failure(&error);
             Ok(Status::FAILED.mark(error.into_response()))
         });
-        let failed = answer.as_ref().map_or(true, |response| policy::is_failure(response.status()));
+        let failed = answer
+            .as_ref()
+            .map_or(true, |response| policy::is_failure(response.status()));
         if failed && let Ok(Some(stale)) = timeout_at(deadline, self.fall_back(&latest)).await {
             return Ok(stale);
         }
@@ -110,9 +120,14 @@ impl<E: Send + 'static> Visit<E> {
         while let Some(slot) = probe.slot(rules) {
             let visit = self.clone();
             let revise = move |row: Option<&Row<Stored>>| match visit.fit(&probe, row) {
-                Fit::Loadable if visit.may_load() => {
-                    visit.load(Stop { probe, slot, row: row.cloned() }, Role::Leader)
-                }
+                Fit::Loadable if visit.may_load() => visit.load(
+                    Stop {
+                        probe,
+                        slot,
+                        row: row.cloned(),
+                    },
+                    Role::Leader,
+                ),
                 _ => Revision::Keep,
             };
             let (_, begun) = match core.revise(&slot, Purpose::Miss, self.demand(), revise) {
@@ -135,7 +150,15 @@ impl<E: Send + 'static> Visit<E> {
                 // The handler failed the request that this one waited for.
                 Ok(_) => match self.fall_back(latest).await {
                     Some(stale) => return Ok(Some(stale)),
-                    None => return self.pass(Some(Stop { probe, slot, row: None })).await,
+                    None => {
+                        return self
+                            .pass(Some(Stop {
+                                probe,
+                                slot,
+                                row: None,
+                            }))
+                            .await;
+                    }
                 },
                 Err(Error::NoLoader) => (None, Source::L2),
                 Err(Error::Cycle) => return self.pass(None).await,
@@ -161,13 +184,19 @@ impl<E: Send + 'static> Visit<E> {
     }
 
     fn fit<'a>(&self, probe: &Probe, row: Option<&'a Row<Stored>>) -> Fit<'a> {
-        Fit::of(row, |stored| probe.past(stored, self.ask.get(), &self.layer.rules), &self.wishes)
+        Fit::of(
+            row,
+            |stored| probe.past(stored, self.ask.get(), &self.layer.rules),
+            &self.wishes,
+        )
     }
 
     /// The row's page, if it is for this request.
     pub fn own_page<'a>(&self, probe: &Probe, row: Option<&'a Row<Stored>>) -> Option<&'a Page> {
         let stored = row?.value.as_deref()?;
-        stored.page().filter(|_| probe.past(stored, self.ask.get(), &self.layer.rules).is_none())
+        stored
+            .page()
+            .filter(|_| probe.past(stored, self.ask.get(), &self.layer.rules).is_none())
     }
 
     /// Whether it is a plain `GET`, whose response is the page.
@@ -208,8 +237,17 @@ impl<E: Send + 'static> Visit<E> {
     fn note_splits(&self, passed: &[Stop]) {
         let (ask, harmless) = (self.ask.get(), &self.layer.rules.harmless);
         let variant = passed.iter().find_map(|Stop { probe, row, .. }| {
-            let stored = row.as_ref()?.value.as_deref().filter(|stored| stored.address == probe.address)?;
-            Some((probe, stored.page().filter(|page| page.terms.personal && !ask.is_credentialed(harmless))?))
+            let stored = row
+                .as_ref()?
+                .value
+                .as_deref()
+                .filter(|stored| stored.address == probe.address)?;
+            Some((
+                probe,
+                stored
+                    .page()
+                    .filter(|page| page.terms.personal && !ask.is_credentialed(harmless))?,
+            ))
         });
         let Some((probe, page)) = variant else { return };
         let differs = |(_, print): &(_, _)| !page.prints.contains(&(*print as u32));

@@ -26,10 +26,21 @@ pub(super) struct Write {
 impl Write {
     pub fn of(layer: &Arc<Shared>, request: &Parts) -> Self {
         let uri = sent_uri(request);
-        let host = request.headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let host = uri.authority().map(|authority| authority.as_str()).or(host).unwrap_or("invalid");
+        let host = request
+            .headers
+            .get(header::HOST)
+            .and_then(|host| host.to_str().ok());
+        let host = uri
+            .authority()
+            .map(|authority| authority.as_str())
+            .or(host)
+            .unwrap_or("invalid");
         let url = Url::parse(&format!("http://{host}{}", uri.path())).ok();
-        Self { layer: layer.clone(), url, paths: vec![PathId::of(uri.path())] }
+        Self {
+            layer: layer.clone(),
+            url,
+            paths: vec![PathId::of(uri.path())],
+        }
     }
 
     /// Runs the handler, and then invalidates.
@@ -37,9 +48,16 @@ impl Write {
         self,
         handling: impl Future<Output = Result<Response, E>> + Send + 'static,
     ) -> Result<Response, E> {
-        let mut running =
-            Running { unfinished: Some((self, AssertUnwindSafe(handling).catch_unwind().boxed())) };
-        let answer = running.unfinished.as_mut().expect("it was set above").1.as_mut().await;
+        let mut running = Running {
+            unfinished: Some((self, AssertUnwindSafe(handling).catch_unwind().boxed())),
+        };
+        let answer = running
+            .unfinished
+            .as_mut()
+            .expect("it was set above")
+            .1
+            .as_mut()
+            .await;
         let (write, _) = running.unfinished.take().expect("it was set above");
         let mut response = answer.unwrap_or_else(|panic| resume_unwind(panic))?;
         write.settle(&mut response).await;

@@ -24,7 +24,11 @@ impl Clock {
     /// Only a single-threaded runtime can be paused, and there is no point in that with Redis.
     pub fn new(has_redis: bool) -> Self {
         let may_pause = !has_redis && Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
-        if may_pause { Self::Tokio(Instant::now()) } else { Self::Coarse }
+        if may_pause {
+            Self::Tokio(Instant::now())
+        } else {
+            Self::Coarse
+        }
     }
 
     #[inline]

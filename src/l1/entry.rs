@@ -27,7 +27,14 @@ pub(crate) struct Entry<K, V> {
 
 impl<K, V> Entry<K, V> {
     pub(super) fn new(key: K, row: Row<V>, generation: u32, hits: u32) -> Self {
-        Self { key, row, generation, seat: OnceLock::new(), hits: hits.into(), next_refresh: 0.into() }
+        Self {
+            key,
+            row,
+            generation,
+            seat: OnceLock::new(),
+            hits: hits.into(),
+            next_refresh: 0.into(),
+        }
     }
 
     pub fn hits(&self) -> u32 {
@@ -44,7 +51,9 @@ impl<K, V> Entry<K, V> {
 
     /// Until then it is fresh, and a hit starts no refresh.
     pub(super) fn settled(&self) -> Instant {
-        self.next_refresh().max(self.row.life.refresh_at).min(self.row.life.fresh_until)
+        self.next_refresh()
+            .max(self.row.life.refresh_at)
+            .min(self.row.life.fresh_until)
     }
 
     pub fn may_refresh(&self, now: Instant) -> bool {
@@ -60,6 +69,7 @@ impl<K, V> Entry<K, V> {
         let life = &self.row.life;
         let pause = ((life.fresh_until - life.refresh_at) / 4)
             .clamp(Duration::from_millis(50), Duration::from_secs(1));
-        self.next_refresh.store(micros(now + pause - life.loaded_at), Relaxed);
+        self.next_refresh
+            .store(micros(now + pause - life.loaded_at), Relaxed);
     }
 }

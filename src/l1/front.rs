@@ -76,7 +76,11 @@ impl<K, V> Front<K, V> {
     }
 
     pub fn seat(&self, hash: u64, hot: Hot<K, V>) -> Seat<K, V> {
-        Seat { front: Self(self.0.clone()), hash, hot: Arc::new(hot) }
+        Seat {
+            front: Self(self.0.clone()),
+            hash,
+            hot: Arc::new(hot),
+        }
     }
 
     pub fn remove(&self, hash: u64, is_it: impl Fn(&Hot<K, V>) -> bool) {
@@ -97,11 +101,14 @@ impl<K, V> Seat<K, V> {
 
     /// Puts the copy in the place of the colder one of its set, if it has more hits.
     pub fn take(&self) {
-        let page =
-            self.front.page(self.hash).get_or_init(|| Box::new(std::array::from_fn(|_| Set::default())));
+        let page = self
+            .front
+            .page(self.hash)
+            .get_or_init(|| Box::new(std::array::from_fn(|_| Set::default())));
         let set = &page[self.hash as usize % PAGE_SETS];
-        let [first, second] =
-            set.each_ref().map(|slot| slot.load().as_ref().map_or(0, |hot| hot.hits.load(Relaxed)));
+        let [first, second] = set
+            .each_ref()
+            .map(|slot| slot.load().as_ref().map_or(0, |hot| hot.hits.load(Relaxed)));
         // A colder entry gets in now and then, or one that was hot long ago would stay for good.
         if self.hot.hits.load(Relaxed) > first.min(second) || is_sampled() {
             set[usize::from(second < first)].store(Some(self.hot.clone()));
@@ -111,7 +118,8 @@ impl<K, V> Seat<K, V> {
 
 impl<K, V> Drop for Seat<K, V> {
     fn drop(&mut self) {
-        self.front.remove(self.hash, |held| std::ptr::eq(held, &*self.hot));
+        self.front
+            .remove(self.hash, |held| std::ptr::eq(held, &*self.hot));
     }
 }
 

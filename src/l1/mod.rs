@@ -58,7 +58,11 @@ impl<K: Key, V: Value> L1<K, V> {
             Bound::Entries(entries) => (entries, entries, builder),
             Bound::Bytes(bytes, weigh) => {
                 let builder = builder.weigher(move |_, entry| {
-                    let size = entry.row.value.as_ref().map_or(0, |value| weigh(&entry.key, value));
+                    let size = entry
+                        .row
+                        .value
+                        .as_ref()
+                        .map_or(0, |value| weigh(&entry.key, value));
                     size.saturating_add(ENTRY_BYTES).try_into().unwrap_or(u32::MAX)
                 });
                 (bytes, bytes / ENTRY_BYTES as u64, builder)
@@ -68,8 +72,11 @@ impl<K: Key, V: Value> L1<K, V> {
             hasher: Default::default(),
             front: Front::new(entries),
             clock: Clock::new(has_redis),
-            store: (capacity > 0)
-                .then(|| builder.max_capacity(capacity).build_with_hasher(Default::default())),
+            store: (capacity > 0).then(|| {
+                builder
+                    .max_capacity(capacity)
+                    .build_with_hasher(Default::default())
+            }),
             generation: AtomicU32::new(0),
         }
     }
@@ -114,8 +121,11 @@ impl<K: Key, V: Value> L1<K, V> {
             return;
         }
         let seat = entry.seat.get_or_init(|| {
-            let (key, value, loaded_at) =
-                (entry.key.clone(), entry.row.value.clone(), entry.row.life.loaded_at);
+            let (key, value, loaded_at) = (
+                entry.key.clone(),
+                entry.row.value.clone(),
+                entry.row.life.loaded_at,
+            );
             let hot = Hot {
                 key,
                 value,
@@ -128,7 +138,9 @@ impl<K: Key, V: Value> L1<K, V> {
         });
         seat.hot.hits.store(entry.hits(), Ordering::Relaxed);
         if !is_sample {
-            seat.hot.settled.store(self.clock.before(entry.settled()), Ordering::Relaxed);
+            seat.hot
+                .settled
+                .store(self.clock.before(entry.settled()), Ordering::Relaxed);
         }
         if seated.is_none() {
             seat.take();
@@ -138,7 +150,10 @@ impl<K: Key, V: Value> L1<K, V> {
     pub fn insert(&self, hash: u64, key: &K, row: &Row<V>, hits: u32) {
         if let Some(store) = &self.store {
             let generation = self.generation.load(Ordering::Relaxed);
-            store.insert(hash, Arc::new(Entry::new(key.clone(), row.clone(), generation, hits)));
+            store.insert(
+                hash,
+                Arc::new(Entry::new(key.clone(), row.clone(), generation, hits)),
+            );
             self.unseat(hash, key);
         }
     }
@@ -152,14 +167,19 @@ impl<K: Key, V: Value> L1<K, V> {
 
     /// Removes the key's row only if it is the one that was loaded at that moment.
     pub fn remove_if_loaded_at(&self, hash: u64, key: &K, loaded_at: Instant) {
-        if self.get(hash, key).is_some_and(|entry| entry.row.life.loaded_at == loaded_at) {
+        if self
+            .get(hash, key)
+            .is_some_and(|entry| entry.row.life.loaded_at == loaded_at)
+        {
             self.remove(hash, key);
         }
     }
 
     /// Whether it may hold the key. That does not count as a read, and takes no lock.
     pub fn may_hold(&self, key: &K) -> bool {
-        self.store.as_ref().is_some_and(|store| store.contains_key(&self.hash(key)))
+        self.store
+            .as_ref()
+            .is_some_and(|store| store.contains_key(&self.hash(key)))
     }
 
     /// moka drops an entry some time after it is gone, which is too late for one that is outdated.
@@ -183,10 +203,17 @@ impl<K: Key, V: Value> L1<K, V> {
     }
 
     pub fn hottest(&self, count: usize) -> Vec<(K, u64)> {
-        let entries = self.store.iter().flatten().map(|(_, entry)| (entry.hits(), entry));
+        let entries = self
+            .store
+            .iter()
+            .flatten()
+            .map(|(_, entry)| (entry.hits(), entry));
         let mut hot: Vec<_> = entries.filter(|(hits, _)| *hits > 0).collect();
         hot.sort_unstable_by_key(|(hits, _)| Reverse(*hits));
-        hot.iter().take(count).map(|(hits, entry)| (entry.key.clone(), u64::from(*hits))).collect()
+        hot.iter()
+            .take(count)
+            .map(|(hits, entry)| (entry.key.clone(), u64::from(*hits)))
+            .collect()
     }
 
     #[inline]

@@ -11,7 +11,12 @@ fn row(value: u64, lifetime: Duration) -> Row<u64> {
     let (loaded_at, end) = (Instant::now(), Instant::now() + lifetime);
     Row {
         value: Some(value.into()),
-        life: Life { loaded_at, refresh_at: end, fresh_until: end, stale_until: end },
+        life: Life {
+            loaded_at,
+            refresh_at: end,
+            fresh_until: end,
+            stale_until: end,
+        },
     }
 }
 
@@ -28,8 +33,11 @@ fn in_front(l1: &L1<u64, u64>, key: u64) -> Option<u64> {
 fn an_outdated_entry_leaves_the_front_at_once() {
     let l1 = L1::new(Bound::Entries(10), true);
     let hash = l1.hash(&1u64);
-    let changes: [&dyn Fn(); 3] =
-        [&|| l1.insert(hash, &1, &row(8, HOUR), 0), &|| l1.remove(hash, &1), &|| l1.clear()];
+    let changes: [&dyn Fn(); 3] = [
+        &|| l1.insert(hash, &1, &row(8, HOUR), 0),
+        &|| l1.remove(hash, &1),
+        &|| l1.clear(),
+    ];
     for change in changes {
         store_hot(&l1, 1, &row(7, HOUR));
         assert_eq!(in_front(&l1, 1), Some(7));
@@ -41,7 +49,10 @@ fn an_outdated_entry_leaves_the_front_at_once() {
 
 #[test]
 fn the_coarse_clock_does_not_serve_past_a_deadline() {
-    let (l1, row) = (L1::new(Bound::Entries(10), true), row(7, Duration::from_millis(200)));
+    let (l1, row) = (
+        L1::new(Bound::Entries(10), true),
+        row(7, Duration::from_millis(200)),
+    );
     store_hot(&l1, 1, &row);
     while Instant::now() < row.life.fresh_until {
         std::thread::yield_now();

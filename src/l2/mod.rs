@@ -41,7 +41,11 @@ pub(crate) struct Found<'a, V> {
 
 impl L2 {
     pub fn new(redis: Redis, version: u32) -> Self {
-        Self { redis, version, typical_bytes: (BATCH_BYTES / 128).into() }
+        Self {
+            redis,
+            version,
+            typical_bytes: (BATCH_BYTES / 128).into(),
+        }
     }
 
     /// The share of a batch that an entry of this size takes.
@@ -87,32 +91,62 @@ impl L2 {
         let lapses = clock.to_local(entry.lease_lapses);
         let leased = entry.lease_stamp >= floor && now < lapses && lapses < now + entry::LEASE * 2;
         let lease = leased.then_some(entry.lease_token);
-        let mut found =
-            Found { row: None, stamp: 0, undecodable: false, lease, fingerprint: entry.fingerprint() };
-        let Some(header) = entry.header().filter(|header| header.stamp >= floor) else { return found };
-        let Some(value) = (header.version == self.version).then(|| entry.value::<V>()).flatten() else {
-            return Found { undecodable: true, ..found };
+        let mut found = Found {
+            row: None,
+            stamp: 0,
+            undecodable: false,
+            lease,
+            fingerprint: entry.fingerprint(),
+        };
+        let Some(header) = entry.header().filter(|header| header.stamp >= floor) else {
+            return found;
+        };
+        let Some(value) = (header.version == self.version)
+            .then(|| entry.value::<V>())
+            .flatten()
+        else {
+            return Found {
+                undecodable: true,
+                ..found
+            };
         };
         let [loaded_at, refresh_at, fresh_until] =
             [header.loaded_at, header.refresh_at, header.fresh_until].map(|time| clock.to_local(time));
         let life = lifetimes.bound(
             value.as_ref(),
-            Life { loaded_at: loaded_at.min(now), refresh_at, fresh_until, stale_until: fresh_until },
+            Life {
+                loaded_at: loaded_at.min(now),
+                refresh_at,
+                fresh_until,
+                stale_until: fresh_until,
+            },
         );
         found.stamp = header.stamp;
-        found.row = (now < life.stale_until).then(|| Row { value: value.map(Arc::new), life });
+        found.row = (now < life.stale_until).then(|| Row {
+            value: value.map(Arc::new),
+            life,
+        });
         found
     }
 
     pub fn encode(&self, draft: Draft, life: &Life, stamp: Position, clock: RedisClock) -> Vec<u8> {
         let [loaded_at, refresh_at, fresh_until] =
             [life.loaded_at, life.refresh_at, life.fresh_until].map(|moment| clock.to_redis(moment));
-        draft.finish(Header { version: self.version, stamp, loaded_at, refresh_at, fresh_until })
+        draft.finish(Header {
+            version: self.version,
+            stamp,
+            loaded_at,
+            refresh_at,
+            fresh_until,
+        })
     }
 
     /// Deletes each key, unless it comes with a position and its load began there or later.
     pub async fn delete(&self, keys: &[(&[u8], Option<Position>)]) -> Vec<RedisResult<i64>> {
-        let calls: Vec<_> = keys.iter().map(|(key, before)| (*key, before.unwrap_or(0))).collect();
+        let calls: Vec<_> = keys
+            .iter()
+            .map(|(key, before)| (*key, before.unwrap_or(0)))
+            .collect();
         self.redis.run_each(&DELETE, None::<u8>, &calls).await
     }
 }

@@ -87,7 +87,11 @@ impl Fill {
 
 impl Leases {
     pub fn new(redis: Redis) -> Arc<Self> {
-        Arc::new(Self { redis, book: Mutex::default(), dropped: Notify::new() })
+        Arc::new(Self {
+            redis,
+            book: Mutex::default(),
+            dropped: Notify::new(),
+        })
     }
 
     /// Claims each key, given the fingerprint of the row that the caller saw there.
@@ -103,13 +107,23 @@ impl Leases {
         let Some(leases) = self.open(keys.iter().map(|(key, _)| *key), stamp) else {
             return keys.iter().map(|_| Claim::Unavailable).collect();
         };
-        let calls = leases.iter().zip(keys).map(|(lease, (key, seen))| (&key[..], (&lease.token[..], *seen)));
-        let replies = self.redis.run_each(&CLAIM, (LEASE_MS, floor, stamp), &calls.collect::<Vec<_>>()).await;
+        let calls = leases
+            .iter()
+            .zip(keys)
+            .map(|(lease, (key, seen))| (&key[..], (&lease.token[..], *seen)));
+        let replies = self
+            .redis
+            .run_each(&CLAIM, (LEASE_MS, floor, stamp), &calls.collect::<Vec<_>>())
+            .await;
         let judge = |(lease, reply): (Lease, RedisResult<i64>)| match reply {
             Ok(1) => Claim::Granted(lease),
             _ => {
                 lease.end(&reply);
-                if reply == Ok(0) { Claim::LookAgain } else { Claim::Unavailable }
+                if reply == Ok(0) {
+                    Claim::LookAgain
+                } else {
+                    Claim::Unavailable
+                }
             }
         };
         leases.into_iter().zip(replies).map(judge).collect()
@@ -127,7 +141,12 @@ impl Leases {
             let guard = |(key, index): (&Bytes, u64)| {
                 let token = first.wrapping_add(index).to_be_bytes();
                 book.held.insert(token, key.clone());
-                Lease { leases: self.clone(), key: key.clone(), token, stamp }
+                Lease {
+                    leases: self.clone(),
+                    key: key.clone(),
+                    token,
+                    stamp,
+                }
             };
             keys.zip(0..).map(guard).collect()
         })
@@ -135,8 +154,13 @@ impl Leases {
 
     /// Says of each whether its lease had been revoked.
     pub async fn fill(&self, fills: Vec<(Lease, Fill)>) -> Vec<bool> {
-        let calls = fills.iter().map(|(lease, fill)| (&lease.key[..], (&lease.token[..], fill.arguments())));
-        let replies = self.redis.run_each(&FILL, None::<u8>, &calls.collect::<Vec<_>>()).await;
+        let calls = fills
+            .iter()
+            .map(|(lease, fill)| (&lease.key[..], (&lease.token[..], fill.arguments())));
+        let replies = self
+            .redis
+            .run_each(&FILL, None::<u8>, &calls.collect::<Vec<_>>())
+            .await;
         let judge = |((lease, _), reply): ((Lease, Fill), RedisResult<i64>)| {
             lease.end(&reply);
             reply == Ok(0)
@@ -165,23 +189,44 @@ impl Leases {
 
     /// Gives up every lease, and takes no more.
     pub async fn close(&self) {
-        let book = std::mem::replace(&mut *self.book.lock(), Book { closed: true, ..Book::default() });
+        let book = std::mem::replace(
+            &mut *self.book.lock(),
+            Book {
+                closed: true,
+                ..Book::default()
+            },
+        );
         let held = book.held.into_iter().map(|(token, key)| (key, token));
         let unknown = book.unknown.into_iter().map(|(key, token, _)| (key, token));
-        self.release(&held.chain(book.dropped).chain(unknown).collect::<Vec<_>>()).await;
+        self.release(&held.chain(book.dropped).chain(unknown).collect::<Vec<_>>())
+            .await;
     }
 
     async fn renew(&self) {
-        let held: Vec<_> = self.book.lock().held.iter().map(|(token, key)| (key.clone(), *token)).collect();
+        let held: Vec<_> = self
+            .book
+            .lock()
+            .held
+            .iter()
+            .map(|(token, key)| (key.clone(), *token))
+            .collect();
         let calls: Vec<_> = held.iter().map(|(key, token)| (&key[..], &token[..])).collect();
-        join_all(calls.chunks(batcher::FULL).map(|calls| self.redis.run_each(&RENEW, LEASE_MS, calls))).await;
+        join_all(
+            calls
+                .chunks(batcher::FULL)
+                .map(|calls| self.redis.run_each(&RENEW, LEASE_MS, calls)),
+        )
+        .await;
     }
 
     async fn pursue(&self) {
         let unknown: Vec<_> = {
             let unknown = &mut self.book.lock().unknown;
             unknown.retain(|(_, _, until)| Instant::now() < *until);
-            unknown.iter().map(|(key, token, _)| (key.clone(), *token)).collect()
+            unknown
+                .iter()
+                .map(|(key, token, _)| (key.clone(), *token))
+                .collect()
         };
         self.release(&unknown).await;
     }
@@ -189,18 +234,31 @@ impl Leases {
     /// Returns those that got no reply.
     async fn release(&self, leases: &[(Bytes, Token)]) -> Vec<(Bytes, Token)> {
         let leave = Fill::Leave.arguments();
-        let calls: Vec<_> = leases.iter().map(|(key, token)| (&key[..], (&token[..], leave))).collect();
-        let replies =
-            join_all(calls.chunks(batcher::FULL).map(|calls| self.redis.run_each(&FILL, None::<u8>, calls)))
-                .await;
-        let failed = leases.iter().zip(replies.iter().flatten()).filter(|(_, reply)| reply.is_err());
+        let calls: Vec<_> = leases
+            .iter()
+            .map(|(key, token)| (&key[..], (&token[..], leave)))
+            .collect();
+        let replies = join_all(
+            calls
+                .chunks(batcher::FULL)
+                .map(|calls| self.redis.run_each(&FILL, None::<u8>, calls)),
+        )
+        .await;
+        let failed = leases
+            .iter()
+            .zip(replies.iter().flatten())
+            .filter(|(_, reply)| reply.is_err());
         failed.map(|(lease, _)| lease.clone()).collect()
     }
 }
 
 impl Book {
     fn doubt(&mut self, leases: impl IntoIterator<Item = (Bytes, Token)>) {
-        self.unknown.extend(leases.into_iter().map(|(key, token)| (key, token, Instant::now() + PURSUIT)));
+        self.unknown.extend(
+            leases
+                .into_iter()
+                .map(|(key, token)| (key, token, Instant::now() + PURSUIT)),
+        );
     }
 }
 

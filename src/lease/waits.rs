@@ -27,9 +27,15 @@ impl Leases {
     pub async fn probe(&self, probes: &[Probe]) -> Vec<Token> {
         let leases: BTreeSet<_> = probes.iter().flat_map(|probe| &probe.held_up).collect();
         let keys: Vec<_> = leases.iter().map(|lease| key_of(lease)).collect();
-        let lists = self.redis.get_each(&keys.iter().map(String::as_bytes).collect::<Vec<_>>()).await;
-        let lists: HashMap<_, _> =
-            leases.into_iter().zip(lists).filter_map(|(lease, list)| Some((lease, list.ok()??))).collect();
+        let lists = self
+            .redis
+            .get_each(&keys.iter().map(String::as_bytes).collect::<Vec<_>>())
+            .await;
+        let lists: HashMap<_, _> = leases
+            .into_iter()
+            .zip(lists)
+            .filter_map(|(lease, list)| Some((lease, list.ok()??)))
+            .collect();
 
         let (mut returned, mut sent) = (Vec::new(), Vec::new());
         for Probe { id, holder, held_up } in probes {
@@ -38,8 +44,13 @@ impl Leases {
             if arrived.contains(id) {
                 returned.push(*id);
             } else {
-                let ids: Vec<u8> =
-                    [id].into_iter().chain(arrived).take(MAX_PROBES).flatten().copied().collect();
+                let ids: Vec<u8> = [id]
+                    .into_iter()
+                    .chain(arrived)
+                    .take(MAX_PROBES)
+                    .flatten()
+                    .copied()
+                    .collect();
                 sent.push((key_of(holder), ids));
             }
         }

@@ -26,9 +26,20 @@ impl LockGuard {
         turn.place.tell(Error::Held);
         let (token, lost) = (grant.token(), CancellationToken::new());
         let ((holding, let_go), (report, released)) = (oneshot::channel(), oneshot::channel());
-        let held =
-            watchdogs.start_soon(Held { grant, turn, losing: lost.clone().drop_guard(), let_go, report });
-        Self { token, lost, released, holding, held }
+        let held = watchdogs.start_soon(Held {
+            grant,
+            turn,
+            losing: lost.clone().drop_guard(),
+            let_go,
+            report,
+        });
+        Self {
+            token,
+            lost,
+            released,
+            holding,
+            held,
+        }
     }
 
     /// The fencing token, which is higher for each grant of this name. It fits in an `i64`.
@@ -58,6 +69,8 @@ impl LockGuard {
 
 impl fmt::Debug for LockGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LockGuard").field("token", &self.token).finish_non_exhaustive()
+        f.debug_struct("LockGuard")
+            .field("token", &self.token)
+            .finish_non_exhaustive()
     }
 }

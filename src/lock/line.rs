@@ -49,7 +49,10 @@ impl Lines {
 
 impl Place {
     pub async fn turn(&self) -> Turn {
-        Turn { _front: self.0.front.clone().lock_owned().await, place: self.clone() }
+        Turn {
+            _front: self.0.front.clone().lock_owned().await,
+            place: self.clone(),
+        }
     }
 
     pub fn tell(&self, news: Error) {

@@ -79,12 +79,20 @@ impl Locks {
     /// Give every process the same one. For ZooKeeper it is the session timeout that is asked for.
     pub fn lease(self, lease: Duration) -> Result<Self> {
         let range = Duration::from_millis(200)..=Duration::from_secs(3600);
-        require(range.contains(&lease), "lease", "it must be from 200 ms to an hour")?;
+        require(
+            range.contains(&lease),
+            "lease",
+            "it must be from 200 ms to an hour",
+        )?;
         Ok(Self::on(self.backend.with_lease(lease)))
     }
 
     fn on(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, lines: Arc::default(), watchdogs: Arc::default() }
+        Self {
+            backend,
+            lines: Arc::default(),
+            watchdogs: Arc::default(),
+        }
     }
 
     /// Waits for the lock, for `wait` at most. Dropping the future leaves nothing held.
@@ -102,7 +110,12 @@ impl Locks {
         let contend = async {
             let turn = place.turn().await;
             loop {
-                match self.backend.clone().acquire(name, Some(&|news| place.tell(news))).await {
+                match self
+                    .backend
+                    .clone()
+                    .acquire(name, Some(&|news| place.tell(news)))
+                    .await
+                {
                     Ok(Some(grant)) => return Ok(LockGuard::new(grant, turn, &self.watchdogs)),
                     Ok(None) => place.tell(Error::Held),
                     Err(error @ Error::Setting { .. }) => return Err(error),
@@ -129,7 +142,9 @@ impl Locks {
 
     fn join(&self, name: &str) -> Result<Place> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            return Err(Error::Key(format!("a lock's name must have 1 to {MAX_NAME_BYTES} bytes")));
+            return Err(Error::Key(format!(
+                "a lock's name must have 1 to {MAX_NAME_BYTES} bytes"
+            )));
         }
         Ok(self.lines.join(name))
     }

@@ -33,7 +33,11 @@ impl Ensemble {
     }
 
     fn new(servers: &str, lease: Duration) -> Arc<Self> {
-        Arc::new(Self { servers: servers.into(), lease, session: Mutex::new(None) })
+        Arc::new(Self {
+            servers: servers.into(),
+            lease,
+            session: Mutex::new(None),
+        })
     }
 
     /// An expired session is final, so a new one takes its place.
@@ -43,11 +47,17 @@ impl Ensemble {
             if let Some(client) = session.as_ref().filter(|client| !client.state().is_terminated()) {
                 return Ok(client.clone());
             }
-            let client = Client::connector().with_session_timeout(self.lease).connect(&self.servers).await?;
+            let client = Client::connector()
+                .with_session_timeout(self.lease)
+                .connect(&self.servers)
+                .await?;
             Ok(session.insert(client).clone())
         };
         let patience = self.lease.max(super::LEASE);
-        tokio::time::timeout(patience, current).await.unwrap_or(Err(zk::Error::Timeout)).map_err(failure)
+        tokio::time::timeout(patience, current)
+            .await
+            .unwrap_or(Err(zk::Error::Timeout))
+            .map_err(failure)
     }
 }
 
@@ -57,12 +67,21 @@ impl Backend for Ensemble {
             let client = self.session().await?;
             let parent = format!("{ROOT}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
             let mut state = client.state_watcher();
-            let queue = Queue { client, parent, prefix: format!("v1-{:016x}-", crate::random_id()) };
+            let queue = Queue {
+                client,
+                parent,
+                prefix: format!("v1-{:016x}-", crate::random_id()),
+            };
             if state.state() != SessionState::SyncConnected {
                 return Err(failure(zk::Error::ConnectionLoss));
             }
-            let mut node =
-                Node { queue, name: String::new(), token: 0, confirmed: Instant::now(), owes_removal: true };
+            let mut node = Node {
+                queue,
+                name: String::new(),
+                token: 0,
+                confirmed: Instant::now(),
+                owes_removal: true,
+            };
             let is_first = tokio::select! {
                 biased;
                 _ = state.changed() => Err(zk::Error::ConnectionLoss),
@@ -99,7 +118,9 @@ impl Node {
     async fn contend(&mut self, tell: Tell<'_>) -> Result<bool, zk::Error> {
         (self.name, self.token) = self.queue.enter().await?;
         loop {
-            let Some(ahead) = self.queue.ahead_of(&self.name).await? else { break };
+            let Some(ahead) = self.queue.ahead_of(&self.name).await? else {
+                break;
+            };
             let Some(tell) = tell else {
                 // Removed later, it would stand in the way of the next try.
                 self.owes_removal = self.queue.remove(&self.name).await.is_err();
@@ -126,8 +147,10 @@ impl Queue {
     /// The new node's name, and its token. Sequence numbers restart with the parent; transaction ids don't.
     async fn enter(&self) -> Result<(String, u64), zk::Error> {
         let options = |mode: CreateMode| mode.with_acls(Acls::anyone_all());
-        let (container, ephemeral) =
-            (options(CreateMode::Container), options(CreateMode::EphemeralSequential));
+        let (container, ephemeral) = (
+            options(CreateMode::Container),
+            options(CreateMode::EphemeralSequential),
+        );
         let path = self.path(&self.prefix);
         loop {
             match tokio::join!(
@@ -146,7 +169,11 @@ impl Queue {
     }
 
     async fn make_root(&self) -> Result<(), zk::Error> {
-        match self.client.create(ROOT, &[], &CreateMode::Persistent.with_acls(Acls::anyone_all())).await {
+        match self
+            .client
+            .create(ROOT, &[], &CreateMode::Persistent.with_acls(Acls::anyone_all()))
+            .await
+        {
             Ok(_) | Err(zk::Error::NodeExists) => Ok(()),
             Err(zk::Error::NoNode) => Err(zk::Error::BadArguments(&"the chroot does not exist")),
             Err(error) => Err(error),
@@ -156,7 +183,12 @@ impl Queue {
     async fn ahead_of(&self, name: &str) -> Result<Option<String>, zk::Error> {
         let mut nodes = self.client.list_children(&self.parent).await?;
         nodes.sort_by(|a, b| a.rsplit('-').next().cmp(&b.rsplit('-').next()));
-        nodes.truncate(nodes.iter().position(|node| node == name).ok_or(zk::Error::NoNode)?);
+        nodes.truncate(
+            nodes
+                .iter()
+                .position(|node| node == name)
+                .ok_or(zk::Error::NoNode)?,
+        );
         Ok(nodes.pop())
     }
 
@@ -181,13 +213,23 @@ impl Queue {
 
     /// The parent goes too, unless others are waiting in it.
     async fn remove(&self, name: &str) -> Result<(), zk::Error> {
-        tokio::join!(self.client.delete(&self.path(name), None), self.client.delete(&self.parent, None)).0
+        tokio::join!(
+            self.client.delete(&self.path(name), None),
+            self.client.delete(&self.parent, None)
+        )
+        .0
     }
 
     async fn withdraw(&self) -> Result<(), zk::Error> {
         self.client.sync(&self.parent).await?;
         let nodes = self.client.list_children(&self.parent).await?;
-        self.remove(nodes.iter().find(|node| node.starts_with(&self.prefix)).unwrap_or(&self.prefix)).await
+        self.remove(
+            nodes
+                .iter()
+                .find(|node| node.starts_with(&self.prefix))
+                .unwrap_or(&self.prefix),
+        )
+        .await
     }
 
     fn path(&self, name: &str) -> String {
@@ -214,7 +256,13 @@ impl Grant for Node {
         Box::pin(async move {
             let removed = self.queue.remove(&self.name).await;
             self.owes_removal = removed.is_err();
-            removed.map_err(|error| if error == zk::Error::NoNode { Error::LockLost } else { failure(error) })
+            removed.map_err(|error| {
+                if error == zk::Error::NoNode {
+                    Error::LockLost
+                } else {
+                    failure(error)
+                }
+            })
         })
     }
 }
@@ -225,8 +273,10 @@ impl Drop for Node {
         if self.owes_removal {
             let queue = self.queue.clone();
             in_background(async move {
-                while !matches!(queue.withdraw().await, Ok(()) | Err(zk::Error::NoNode | zk::Error::NoAuth))
-                    && !queue.client.state().is_terminated()
+                while !matches!(
+                    queue.withdraw().await,
+                    Ok(()) | Err(zk::Error::NoNode | zk::Error::NoAuth)
+                ) && !queue.client.state().is_terminated()
                 {
                     tokio::time::sleep(RETRY).await;
                 }

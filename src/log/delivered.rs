@@ -38,7 +38,11 @@ pub(crate) struct Repeats {
 impl Delivered {
     pub fn remember(&mut self, position: Position, records: Vec<Record>) {
         for keys in records {
-            let delivery = Delivery { at: Instant::now(), position, keys };
+            let delivery = Delivery {
+                at: Instant::now(),
+                position,
+                keys,
+            };
             self.bytes += delivery.bytes();
             self.deliveries.push_back(delivery);
         }
@@ -57,14 +61,23 @@ impl Delivered {
     /// Forgets those whose time is up.
     pub fn expire(&mut self) -> Repeats {
         let mut deliveries = Vec::new();
-        while self.deliveries.front().is_some_and(|delivery| delivery.at.elapsed() >= MEMORY) {
+        while self
+            .deliveries
+            .front()
+            .is_some_and(|delivery| delivery.at.elapsed() >= MEMORY)
+        {
             deliveries.extend(self.pop());
         }
-        Repeats { deliveries, clear: self.overflowed.take_if(|at| at.elapsed() >= MEMORY).is_some() }
+        Repeats {
+            deliveries,
+            clear: self.overflowed.take_if(|at| at.elapsed() >= MEMORY).is_some(),
+        }
     }
 
     fn pop(&mut self) -> Option<Delivery> {
-        self.deliveries.pop_front().inspect(|delivery| self.bytes -= delivery.bytes())
+        self.deliveries
+            .pop_front()
+            .inspect(|delivery| self.bytes -= delivery.bytes())
     }
 }
 

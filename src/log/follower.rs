@@ -43,8 +43,9 @@ impl Follower {
         loop {
             if self.beat(log, &apply).await.is_err() {
                 tokio::time::sleep(RETRY).await;
-            } else if let Some(left) =
-                self.reported.and_then(|reported| HEARTBEAT.checked_sub(reported.elapsed()))
+            } else if let Some(left) = self
+                .reported
+                .and_then(|reported| HEARTBEAT.checked_sub(reported.elapsed()))
             {
                 // The time that the beat took counts, or a distant Redis would leave gaps between beats.
                 stream_waiter.wait(&log.stream, self.position, left).await;
@@ -62,7 +63,8 @@ impl Follower {
             self.cut_off = None;
             log.redis.note_in_touch();
         }
-        log.progress.send_modify(|progress| progress.trouble = result.clone().err());
+        log.progress
+            .send_modify(|progress| progress.trouble = result.clone().err());
         result
     }
 
@@ -93,14 +95,18 @@ impl Follower {
                         if record == Record::Sync {
                             self.reported = None;
                         }
-                        apply(Change::Record { record, own: writer == log.member });
+                        apply(Change::Record {
+                            record,
+                            own: writer == log.member,
+                        });
                         self.position = position;
                     }
                 }
             }
             self.floor = page.floor;
             if self.position >= page.head {
-                log.current_until.store(micros(reported + TRUST - log.started), Ordering::Release);
+                log.current_until
+                    .store(micros(reported + TRUST - log.started), Ordering::Release);
                 log.progress
                     .send_modify(|progress| (progress.applied, progress.caught_up) = (self.position, asked));
                 return Ok(());

@@ -40,7 +40,11 @@ static FOLLOWERS: Script = Script::new(&[EVEN_WHEN_FULL, TIME, include_str!("fol
 
 /// A process that has not reached the log's end for this long counts as cut off.
 const TRUST: Duration = Duration::from_secs(1);
-const SYNC_POLL: Backoff = Backoff { first: Duration::ZERO, growth: 1.0 / 8.0, longest: TRUST };
+const SYNC_POLL: Backoff = Backoff {
+    first: Duration::ZERO,
+    growth: 1.0 / 8.0,
+    longest: TRUST,
+};
 const PAGE: usize = 256;
 
 pub(crate) struct Log {
@@ -120,7 +124,11 @@ impl Log {
     }
 
     pub async fn append(&self, records: &[Record], writer: u64) -> RedisResult<Position> {
-        self.write(records.iter().map(|record| record.encode(writer)).collect(), false).await
+        self.write(
+            records.iter().map(|record| record.encode(writer)).collect(),
+            false,
+        )
+        .await
     }
 
     /// Raises the floor to the log's end.
@@ -129,7 +137,10 @@ impl Log {
     }
 
     async fn write(&self, bodies: Vec<Vec<u8>>, clears: bool) -> RedisResult<Position> {
-        let (head, floor) = self.redis.run(&APPEND, &self.stream, (self.known(), clears, bodies)).await?;
+        let (head, floor) = self
+            .redis
+            .run(&APPEND, &self.stream, (self.known(), clears, bodies))
+            .await?;
         if let Some(view) = &mut *self.view.lock() {
             view.raise(head, floor);
         }
@@ -138,17 +149,27 @@ impl Log {
 
     pub async fn read(&self, after: Position) -> RedisResult<Page> {
         let sent = Instant::now();
-        let (time, head, floor, found, bodies): (_, _, _, bool, Vec<(Position, Vec<u8>)>) =
-            self.redis.run(&READ, &self.stream, (self.known(), after, PAGE)).await?;
+        let (time, head, floor, found, bodies): (_, _, _, bool, Vec<(Position, Vec<u8>)>) = self
+            .redis
+            .run(&READ, &self.stream, (self.known(), after, PAGE))
+            .await?;
         let clock = RedisClock::observe(sent, time);
         let mut view = self.view.lock();
-        let view = view.get_or_insert(View { position: head, floor, clock });
+        let view = view.get_or_insert(View {
+            position: head,
+            floor,
+            clock,
+        });
         view.raise(head, floor);
         view.clock = view.clock.refine(clock);
         let decode = |(position, body): (_, Vec<u8>)| {
             Record::decode(body.into()).map(|(writer, record)| (position, writer, record))
         };
-        let records = bodies.into_iter().map(decode).collect::<Option<_>>().filter(|_| found);
+        let records = bodies
+            .into_iter()
+            .map(decode)
+            .collect::<Option<_>>()
+            .filter(|_| found);
         Ok(Page { head, floor, records })
     }
 
@@ -156,9 +177,13 @@ impl Log {
     pub async fn catch_up(&self) -> RedisResult<()> {
         let head = self.read(0).await?.head;
         let mut progress = self.progress.subscribe();
-        let progress =
-            progress.wait_for(|progress| progress.applied >= head || progress.trouble.is_some()).await;
-        progress.ok().and_then(|progress| progress.trouble.clone()).map_or(Ok(()), Err)
+        let progress = progress
+            .wait_for(|progress| progress.applied >= head || progress.trouble.is_some())
+            .await;
+        progress
+            .ok()
+            .and_then(|progress| progress.trouble.clone())
+            .map_or(Ok(()), Err)
     }
 
     /// Returns once every process has applied all that is in the log now, or knows that it is behind.
@@ -181,7 +206,13 @@ impl Log {
     }
 
     async fn followers(&self, action: &str, position: Position) -> RedisResult<u64> {
-        self.redis.run(&FOLLOWERS, &self.followers, (action, self.member, position, micros(TRUST))).await
+        self.redis
+            .run(
+                &FOLLOWERS,
+                &self.followers,
+                (action, self.member, position, micros(TRUST)),
+            )
+            .await
     }
 
     fn known(&self) -> (Position, Position, u64) {

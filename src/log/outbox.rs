@@ -116,13 +116,21 @@ impl Outbox {
     /// Takes what is new and, with `retry`, what has failed before.
     pub fn collect(&self, retry: bool) -> Batch {
         let mut state = self.state.lock();
-        let (mut ids, receipts) = (std::mem::take(&mut state.new), std::mem::take(&mut state.receipts));
+        let (mut ids, receipts) = (
+            std::mem::take(&mut state.new),
+            std::mem::take(&mut state.receipts),
+        );
         if retry {
             let fresh: std::collections::HashSet<_> = ids.iter().cloned().collect();
             ids.extend(state.pending.keys().filter(|id| !fresh.contains(*id)).cloned());
         }
         let clear = state.pending_clear.is_some() && (retry || !receipts.is_empty());
-        Batch { clear, ids, ticket: state.ticket, receipts }
+        Batch {
+            clear,
+            ids,
+            ticket: state.ticket,
+            receipts,
+        }
     }
 
     /// Takes back a batch with the outcome of its clear, and of each of its keys.
@@ -131,8 +139,17 @@ impl Outbox {
         if batch.clear && clear.is_ok() {
             state.pending_clear.take_if(|ticket| *ticket <= batch.ticket);
         }
-        for (id, _) in batch.ids.iter().zip(failures).filter(|(_, failure)| failure.is_none()) {
-            if state.pending.get(id).is_some_and(|ticket| *ticket <= batch.ticket) {
+        for (id, _) in batch
+            .ids
+            .iter()
+            .zip(failures)
+            .filter(|(_, failure)| failure.is_none())
+        {
+            if state
+                .pending
+                .get(id)
+                .is_some_and(|ticket| *ticket <= batch.ticket)
+            {
                 state.pending.remove(id);
                 state.pending_bytes -= id.len() + KEY_OVERHEAD;
             }

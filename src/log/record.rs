@@ -37,12 +37,21 @@ impl Record {
                 _ => payloads.push(id.to_vec()),
             }
         }
-        payloads.into_iter().map(|payload| Self::Keys(payload.into())).collect()
+        payloads
+            .into_iter()
+            .map(|payload| Self::Keys(payload.into()))
+            .collect()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &[u8]> {
-        let lines = if let Self::Keys(lines) = self { Some(lines) } else { None };
-        lines.into_iter().flat_map(|lines| lines.split(|byte| *byte == b'\n'))
+        let lines = if let Self::Keys(lines) = self {
+            Some(lines)
+        } else {
+            None
+        };
+        lines
+            .into_iter()
+            .flat_map(|lines| lines.split(|byte| *byte == b'\n'))
     }
 
     pub fn encode(&self, writer: u64) -> Vec<u8> {
@@ -65,8 +74,11 @@ impl Record {
         if body.is_empty() {
             return Some((ANYONE, Self::Sync));
         }
-        let (format, kind, writer) =
-            (body.try_get_u8().ok()?, body.try_get_u8().ok()?, body.try_get_u64().ok()?);
+        let (format, kind, writer) = (
+            body.try_get_u8().ok()?,
+            body.try_get_u8().ok()?,
+            body.try_get_u64().ok()?,
+        );
         let record = match (format, kind) {
             (FORMAT, b'K') => Self::Keys(body),
             (FORMAT, b'S') => Self::Sync,

@@ -28,7 +28,10 @@ type Opened<K, V> = (Arc<Core<K, V>>, Arc<Batch<K, V>>);
 
 impl<K: Key, V: Value> Batches<K, V> {
     pub fn new(max_size: usize) -> Self {
-        Self { max_size, open: Mutex::default() }
+        Self {
+            max_size,
+            open: Mutex::default(),
+        }
     }
 
     /// Returns the batches that this opened. Each needs a task to see it through.
@@ -38,7 +41,10 @@ impl<K: Key, V: Value> Batches<K, V> {
         for job in jobs {
             let (priority, alone) = {
                 let request = job.flight.state.request.lock();
-                (request.demand.priority, request.load.is_some() || job.loads_alone || self.max_size == 1)
+                (
+                    request.demand.priority,
+                    request.load.is_some() || job.loads_alone || self.max_size == 1,
+                )
             };
             let current = open[priority as usize].upgrade().filter(|_| !alone);
             let Some(job) = (match current {
@@ -47,7 +53,10 @@ impl<K: Key, V: Value> Batches<K, V> {
             }) else {
                 continue;
             };
-            let batch = Arc::new(Batch { jobs: Mutex::new(Some(Vec::new())), raised: Arc::default() });
+            let batch = Arc::new(Batch {
+                jobs: Mutex::new(Some(Vec::new())),
+                raised: Arc::default(),
+            });
             let core = job.core.clone();
             batch.push(job, 1);
             if !alone {
@@ -63,7 +72,9 @@ impl<K: Key, V: Value> Batch<K, V> {
     /// Gives the job back if there is no room.
     fn push(&self, job: Job<K, V>, max_size: usize) -> Option<Job<K, V>> {
         let mut jobs = self.jobs.lock();
-        let Some(jobs) = jobs.as_mut().filter(|jobs| jobs.len() < max_size) else { return Some(job) };
+        let Some(jobs) = jobs.as_mut().filter(|jobs| jobs.len() < max_size) else {
+            return Some(job);
+        };
         let mut request = job.flight.state.request.lock();
         request.watcher = Some(self.raised.clone());
         if !jobs.is_empty() && request.demand.parent.strong_count() > 0 {
@@ -105,14 +116,15 @@ impl<K: Key, V: Value> Batch<K, V> {
             }
         };
         let jobs = self.jobs.lock().take().unwrap_or_default();
-        jobs.iter().for_each(|job| job.flight.state.request.lock().watcher = None);
+        jobs.iter()
+            .for_each(|job| job.flight.state.request.lock().watcher = None);
         (permit, jobs)
     }
 
     fn raise(&self, demand: &mut Demand) -> bool {
         let jobs = self.jobs.lock();
-        jobs.iter()
-            .flatten()
-            .fold(false, |raised, job| demand.raise(&job.flight.state.request.lock().demand) | raised)
+        jobs.iter().flatten().fold(false, |raised, job| {
+            demand.raise(&job.flight.state.request.lock().demand) | raised
+        })
     }
 }

@@ -31,7 +31,10 @@ use crate::{
 pub(crate) enum Started<K, V> {
     Answered(Answer<V>),
     /// With the wait of the loader call that is asking, if it is one.
-    Flying(Arc<Flight<K, V>>, #[expect(dead_code, reason = "it counts while it lives")] Option<Arc<Wait>>),
+    Flying(
+        Arc<Flight<K, V>>,
+        #[expect(dead_code, reason = "it counts while it lives")] Option<Arc<Wait>>,
+    ),
 }
 
 /// Makes the loader of one call, if it has one. It is called only if a load may follow.
@@ -48,7 +51,8 @@ impl<K: Key, V: Value> Core<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.peek(key, read).inspect(|_| self.counters.count(Event::L1Hit))
+        self.peek(key, read)
+            .inspect(|_| self.counters.count(Event::L1Hit))
     }
 
     /// As `hit`, for a row that is not itself an answer.
@@ -58,7 +62,9 @@ impl<K: Key, V: Value> Core<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.l1.peek(key, |hot| (!l1::is_sampled() || self.note_sample(key)).then(|| read(hot)))?
+        self.l1.peek(key, |hot| {
+            (!l1::is_sampled() || self.note_sample(key)).then(|| read(hot))
+        })?
     }
 
     /// Tells moka of a hit in the front. While cut off it declines, so that the hit takes the whole
@@ -71,7 +77,9 @@ impl<K: Key, V: Value> Core<K, V> {
     {
         let hash = self.l1.hash(key);
         self.is_current(Instant::now())
-            && self.lock(hash).is_ok_and(|_flights| self.l1.get(hash, key).is_some())
+            && self
+                .lock(hash)
+                .is_ok_and(|_flights| self.l1.get(hash, key).is_some())
     }
 
     pub fn begin<Q>(
@@ -89,8 +97,15 @@ impl<K: Key, V: Value> Core<K, V> {
         let hash = self.l1.hash(key);
         let mut flights = self.lock(hash)?;
 
-        if let Some(entry) = self.l1.get(hash, key).filter(|entry| now < entry.row.life.stale_until) {
-            let answer = Answer { row: entry.row.clone(), source: Source::L1 };
+        if let Some(entry) = self
+            .l1
+            .get(hash, key)
+            .filter(|entry| now < entry.row.life.stale_until)
+        {
+            let answer = Answer {
+                row: entry.row.clone(),
+                source: Source::L1,
+            };
             jobs.extend(self.refresh_if_due(&mut flights, &entry, now, load));
             return Ok(Started::Answered(answer));
         }
@@ -128,7 +143,9 @@ impl<K: Key, V: Value> Core<K, V> {
     }
 
     pub(super) fn lock(&self, hash: u64) -> Result<MutexGuard<'_, Flights<K, V>>> {
-        Some(self.flights.lock(hash)).filter(|_| !self.closed.load(Ordering::Relaxed)).ok_or(Error::Closed)
+        Some(self.flights.lock(hash))
+            .filter(|_| !self.closed.load(Ordering::Relaxed))
+            .ok_or(Error::Closed)
     }
 
     pub(super) fn join(
@@ -139,8 +156,11 @@ impl<K: Key, V: Value> Core<K, V> {
         load: OwnLoad<V>,
         now: Instant,
     ) -> Result<Started<K, V>> {
-        if let Some(current) =
-            flight.state.current.as_deref().filter(|current| now < current.row.life.stale_until)
+        if let Some(current) = flight
+            .state
+            .current
+            .as_deref()
+            .filter(|current| now < current.row.life.stale_until)
         {
             return Ok(Started::Answered(current.clone()));
         }
@@ -172,9 +192,15 @@ impl<K: Key, V: Value> Core<K, V> {
         let json = &key::json(&key)?;
         key::verify(&key, json)?;
         let redis_key = self.fleet.as_ref().map(|_| self.names.row(json));
-        let full = Error::Overloaded { retry_after: Duration::from_secs(1) };
+        let full = Error::Overloaded {
+            retry_after: Duration::from_secs(1),
+        };
         let flight = flights.start(self.l1.hash::<K>(&key), key, state).ok_or(full)?;
-        let span = if purpose == Purpose::Miss { Span::current() } else { Span::none() };
+        let span = if purpose == Purpose::Miss {
+            Span::current()
+        } else {
+            Span::none()
+        };
         Ok(Job {
             core: self.clone(),
             flight,
@@ -230,7 +256,13 @@ pub(super) fn new_state<V>(
     load: OwnLoad<V>,
 ) -> FlightState<V> {
     let load = load.and_then(|load| load());
-    let request = LoadRequest { demand, load, watcher: None, has_called_loader: false, seen: None };
+    let request = LoadRequest {
+        demand,
+        load,
+        watcher: None,
+        has_called_loader: false,
+        seen: None,
+    };
     FlightState {
         started,
         current: current.map(Box::new),
@@ -243,7 +275,11 @@ impl<K: Key, V: Value> Started<K, V> {
     /// Fails if the caller is a loader for which the flight is itself waiting. Nobody waits for a refresh.
     pub(super) fn waiting_for(flight: &Arc<Flight<K, V>>, purpose: Purpose) -> Result<Self> {
         let is_awaited = !matches!(purpose, Purpose::Refresh(_));
-        let wait = if is_awaited { cycles::wait_for(&flight.state.waiters)? } else { None };
+        let wait = if is_awaited {
+            cycles::wait_for(&flight.state.waiters)?
+        } else {
+            None
+        };
         Ok(Self::Flying(flight.clone(), wait))
     }
 

@@ -62,7 +62,10 @@ impl<K: Key, V: Value> Core<K, V> {
                 self.counters.count(Event::LogGap);
                 self.forget_all();
             }
-            Change::Record { record: record @ Record::Keys(_), own } => {
+            Change::Record {
+                record: record @ Record::Keys(_),
+                own,
+            } => {
                 for id in record.ids() {
                     self.announce(id);
                     if !own {

@@ -47,8 +47,12 @@ impl<K, V> AsRef<Waiters> for Flight<K, V> {
 
 impl Call {
     pub fn of<K: Key, V: Value>(jobs: &[Job<K, V>]) -> Self {
-        let answering =
-            |job: &Job<K, V>| (job.flight.clone() as _, job.lease.as_ref().map(|lease| lease.token));
+        let answering = |job: &Job<K, V>| {
+            (
+                job.flight.clone() as _,
+                job.lease.as_ref().map(|lease| lease.token),
+            )
+        };
         Self(jobs.iter().map(answering).collect())
     }
 
@@ -61,13 +65,19 @@ impl Call {
 impl Waiters {
     fn calls(&self) -> Vec<Arc<Call>> {
         let waits = self.0.lock().clone();
-        waits.iter().filter_map(Weak::upgrade).map(|wait| wait.0.clone()).collect()
+        waits
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(|wait| wait.0.clone())
+            .collect()
     }
 }
 
 /// Notes that the call on this task, if there is one, waits for the flight with these `waiters`.
 pub(super) fn wait_for(waiters: &Waiters) -> Result<Option<Arc<Wait>>> {
-    let Ok(call) = CURRENT.try_with(Arc::clone) else { return Ok(None) };
+    let Ok(call) = CURRENT.try_with(Arc::clone) else {
+        return Ok(None);
+    };
     let wait = Arc::new(Wait(call.clone()));
     // The link is made before the search. So of two calls that close a cycle at once, one sees it.
     {
@@ -78,7 +88,11 @@ pub(super) fn wait_for(waiters: &Waiters) -> Result<Option<Arc<Wait>>> {
         waits.push(Arc::downgrade(&wait));
     }
     let is_awaited = |(flight, _): &Answering| std::ptr::eq((**flight).as_ref(), waiters);
-    if held_up_by(vec![call]).iter().flat_map(|call| &call.0).any(is_awaited) {
+    if held_up_by(vec![call])
+        .iter()
+        .flat_map(|call| &call.0)
+        .any(is_awaited)
+    {
         return Err(Error::Cycle);
     }
     Ok(Some(wait))
@@ -102,20 +116,28 @@ pub(super) async fn fail_those_in_a_cycle<K: Key, V: Value>(
     mut jobs: Vec<Job<K, V>>,
 ) -> Vec<Job<K, V>> {
     let probes: Vec<_> = jobs.iter_mut().filter_map(next_probe).collect();
-    let Some(fleet) = core.fleet.as_ref().filter(|_| !probes.is_empty()) else { return jobs };
+    let Some(fleet) = core.fleet.as_ref().filter(|_| !probes.is_empty()) else {
+        return jobs;
+    };
     let returned = fleet.leases.probe(&probes).await;
     let has_returned = |job: &mut Job<K, V>| job.probed.is_some_and(|(id, _)| returned.contains(&id));
-    jobs.extract_if(.., has_returned).for_each(|job| job.report(Err(Error::Cycle)));
+    jobs.extract_if(.., has_returned)
+        .for_each(|job| job.report(Err(Error::Cycle)));
     jobs
 }
 
 /// `None` unless a probe is due, and the job is holding up some lease.
 fn next_probe<K, V>(job: &mut Job<K, V>) -> Option<Probe> {
     let (state, now) = (&job.flight.state, Instant::now());
-    let holder =
-        job.holder.filter(|_| now - job.probed.map_or(state.started, |(_, at)| at) >= PROBE_EVERY)?;
+    let holder = job
+        .holder
+        .filter(|_| now - job.probed.map_or(state.started, |(_, at)| at) >= PROBE_EVERY)?;
     let calls = held_up_by(state.waiters.calls());
-    let held_up: Vec<_> = calls.iter().flat_map(|call| &call.0).filter_map(|(_, lease)| *lease).collect();
+    let held_up: Vec<_> = calls
+        .iter()
+        .flat_map(|call| &call.0)
+        .filter_map(|(_, lease)| *lease)
+        .collect();
     if held_up.is_empty() {
         return None;
     }

@@ -7,7 +7,9 @@ use crate::{Key, Value, gate::Verdict, stats::Event};
 
 impl<K: Key, V: Value> Core<K, V> {
     pub fn verdict(&self, key: &K, purpose: Purpose, now: Instant) -> Verdict {
-        let Some((gate, keeper)) = &self.gate else { return Verdict::Maybe };
+        let Some((gate, keeper)) = &self.gate else {
+            return Verdict::Maybe;
+        };
         let verdict = gate.check(key, self.is_current(now));
         // The audit's own key would be its next sample, and it would never check another.
         if verdict == Verdict::Absent && purpose != Purpose::Audit {

@@ -31,7 +31,10 @@ pub(crate) struct Answer<V> {
 
 impl<V> Clone for Answer<V> {
     fn clone(&self) -> Self {
-        Self { row: self.row.clone(), source: self.source }
+        Self {
+            row: self.row.clone(),
+            source: self.source,
+        }
     }
 }
 
@@ -126,7 +129,11 @@ impl<K: Key, V: Value> Job<K, V> {
 
     /// Background work queues first, so that no caller waits on a lease that is idle.
     pub fn claims_at_once(&self) -> bool {
-        self.purpose == Purpose::Miss && !self.revising.as_ref().is_some_and(|revising| revising.only_looks())
+        self.purpose == Purpose::Miss
+            && !self
+                .revising
+                .as_ref()
+                .is_some_and(|revising| revising.only_looks())
     }
 
     /// Stores the row in L1, unless its key was invalidated meanwhile, and tells the callers.
@@ -136,15 +143,27 @@ impl<K: Key, V: Value> Job<K, V> {
 
     /// As `complete`, and if the row is stored, runs `then` before the key's lock is released.
     pub fn complete_then(self, row: Row<V>, source: Source, then: impl FnOnce(&mut Flights<K, V>)) {
-        let hits = if let Purpose::Refresh(hits) = self.purpose { hits } else { 0 };
-        self.end(Ok(Answer { row: row.clone(), source }), |flights, is_attached| {
-            if is_attached && row.life.stale_until > row.life.loaded_at {
-                self.core.l1.insert(self.flight.hash, &self.flight.key, &row, hits);
-                then(flights);
-            } else {
-                self.remove_replaced();
-            }
-        });
+        let hits = if let Purpose::Refresh(hits) = self.purpose {
+            hits
+        } else {
+            0
+        };
+        self.end(
+            Ok(Answer {
+                row: row.clone(),
+                source,
+            }),
+            |flights, is_attached| {
+                if is_attached && row.life.stale_until > row.life.loaded_at {
+                    self.core
+                        .l1
+                        .insert(self.flight.hash, &self.flight.key, &row, hits);
+                    then(flights);
+                } else {
+                    self.remove_replaced();
+                }
+            },
+        );
     }
 
     /// Tells the callers of the `error`, and removes from L1 the row that it was to replace.
@@ -154,7 +173,9 @@ impl<K: Key, V: Value> Job<K, V> {
 
     fn remove_replaced(&self) {
         if let Some(current) = &self.flight.state.current {
-            self.core.l1.remove_if_loaded_at(self.flight.hash, &self.flight.key, current.row.life.loaded_at);
+            self.core
+                .l1
+                .remove_if_loaded_at(self.flight.hash, &self.flight.key, current.row.life.loaded_at);
         }
     }
 
@@ -174,7 +195,11 @@ impl<K: Key, V: Value> Job<K, V> {
 
     /// All are detached first, or a caller that tried again at once could get this failure twice.
     pub fn fail_all(jobs: Vec<Self>, error: &Error) {
-        jobs.iter().for_each(|job| _ = job.flight.detach_from(&mut job.core.flights.lock(job.flight.hash)));
+        jobs.iter().for_each(|job| {
+            _ = job
+                .flight
+                .detach_from(&mut job.core.flights.lock(job.flight.hash))
+        });
         jobs.into_iter().for_each(|job| job.report(Err(error.clone())));
     }
 }
@@ -194,7 +219,9 @@ impl<K, V> Drop for Job<K, V> {
     fn drop(&mut self) {
         if !self.flight.outcome.initialized() {
             self.end(
-                Err(Error::load("it was cut short by a panic, or by the runtime's shutdown")),
+                Err(Error::load(
+                    "it was cut short by a panic, or by the runtime's shutdown",
+                )),
                 |_, _| (),
             );
         }
@@ -203,6 +230,9 @@ impl<K, V> Drop for Job<K, V> {
 
 impl<K: Key, V: Value> batcher::Item for Job<K, V> {
     fn weight(&self) -> usize {
-        self.core.fleet.as_ref().map_or(1, |fleet| fleet.l2.typical_weight())
+        self.core
+            .fleet
+            .as_ref()
+            .map_or(1, |fleet| fleet.l2.typical_weight())
     }
 }

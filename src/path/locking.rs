@@ -14,7 +14,9 @@ pub(super) async fn lock<K: Key, V: Value>(
     core: &Core<K, V>,
     jobs: Vec<Job<K, V>>,
 ) -> (Vec<Job<K, V>>, Vec<LockGuard>) {
-    let Some(locks) = &core.locks else { return (jobs, Vec::new()) };
+    let Some(locks) = &core.locks else {
+        return (jobs, Vec::new());
+    };
     let try_lock = async |mut job: Job<K, V>| {
         let guard = match job.lock.take() {
             Some(guard) => Some(*guard),
@@ -26,7 +28,11 @@ pub(super) async fn lock<K: Key, V: Value>(
         };
         None
     };
-    join_all(jobs.into_iter().map(try_lock)).await.into_iter().flatten().unzip()
+    join_all(jobs.into_iter().map(try_lock))
+        .await
+        .into_iter()
+        .flatten()
+        .unzip()
 }
 
 async fn wait<K: Key, V: Value>(locks: Locks, mut job: Job<K, V>) {

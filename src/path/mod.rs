@@ -16,7 +16,10 @@ mod gating;
 mod job;
 mod locking;
 mod refresh;
-#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only the HTTP layer starts a revision"))]
+#[cfg_attr(
+    not(feature = "http"),
+    expect(dead_code, reason = "only the HTTP layer starts a revision")
+)]
 mod revise;
 mod steps;
 mod store;
@@ -66,7 +69,9 @@ async fn read<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
             Vec::push(&mut to_load, job);
             continue;
         };
-        let found = fleet.l2.decode(bytes.as_deref(), view.floor, view.clock, &core.lifetimes, now);
+        let found = fleet
+            .l2
+            .decode(bytes.as_deref(), view.floor, view.clock, &core.lifetimes, now);
         job.holder = found.lease;
         match job.accept(found.row, found.stamp, now) {
             Some(row) if now < row.life.refresh_at || job.revising.is_some() => job.complete(row, Source::L2),
@@ -75,11 +80,17 @@ async fn read<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
             None => {
                 core.counters.add(Event::Undecodable, found.undecodable.into());
                 job.seen = found.fingerprint.to_vec();
-                if job.claims_at_once() { unclaimed.push(job) } else { to_load.push(job) }
+                if job.claims_at_once() {
+                    unclaimed.push(job)
+                } else {
+                    to_load.push(job)
+                }
             }
         }
     }
-    fleet.claims.submit(unclaimed.into_iter().map(|job| job.in_lane(fleet)));
+    fleet
+        .claims
+        .submit(unclaimed.into_iter().map(|job| job.in_lane(fleet)));
     steps::read_again_soon(waiting);
     queue(&core, to_load);
     dispatch(&core, refreshes);
@@ -92,11 +103,18 @@ async fn claim_and_queue<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
 
 /// The lease: gives back the jobs that are to load. The others wait for another process.
 async fn claim<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>) -> Vec<Job<K, V>> {
-    let Some((fleet, view)) = core.fleet.as_ref().and_then(|fleet| Some((fleet, fleet.log.view()?))) else {
+    let Some((fleet, view)) = core
+        .fleet
+        .as_ref()
+        .and_then(|fleet| Some((fleet, fleet.log.view()?)))
+    else {
         return jobs;
     };
     let (asking, mut to_load): (Vec<_>, Vec<_>) = jobs.into_iter().partition(Job::lacks_lease);
-    let keys: Vec<_> = asking.iter().map(|job| (job.key_in_redis(), &job.seen[..])).collect();
+    let keys: Vec<_> = asking
+        .iter()
+        .map(|job| (job.key_in_redis(), &job.seen[..]))
+        .collect();
     let claims = fleet.leases.claim(&keys, view.floor, view.position).await;
 
     let mut waiting = Vec::new();
@@ -128,8 +146,11 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
     let (jobs, loaded) = match permit {
         Ok(permit) => {
             // What few loads need is boxed, so that the task of every other is small.
-            let jobs =
-                if jobs.iter().any(Job::lacks_lease) { Box::pin(claim(&core, jobs)).await } else { jobs };
+            let jobs = if jobs.iter().any(Job::lacks_lease) {
+                Box::pin(claim(&core, jobs)).await
+            } else {
+                jobs
+            };
             let (jobs, guards) = locking::lock(&core, jobs).await;
             let loaded =
                 locking::holding(&core, guards, pin!(steps::call_loader(&core, &jobs, permit))).await;
@@ -166,10 +187,18 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
 
 /// Tells the callers of the `error`. A stale value that may not hide it is removed, which takes a lease.
 async fn fail<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>, error: Error) {
-    let (removing, others) = jobs.into_iter().partition(|job| store::ends_stale_value(job, &error));
+    let (removing, others) = jobs
+        .into_iter()
+        .partition(|job| store::ends_stale_value(job, &error));
     Job::fail_all(others, &error);
     if !Vec::is_empty(&removing) {
-        store::store(core, claim(core, removing).await.into_iter().map(|job| (job, Err(error.clone()))));
+        store::store(
+            core,
+            claim(core, removing)
+                .await
+                .into_iter()
+                .map(|job| (job, Err(error.clone()))),
+        );
     }
 }
 
@@ -177,8 +206,10 @@ async fn fail<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>, error: 
 async fn fill<K: Key, V: Value>(fillings: Vec<Filling<K, V>>) {
     let core = fillings[0].ending.job.core.clone();
     let Some(fleet) = &core.fleet else { return };
-    let (endings, fills): (Vec<_>, _) =
-        fillings.into_iter().map(|Filling { ending, lease, fill }| (ending, (lease, fill))).unzip();
+    let (endings, fills): (Vec<_>, _) = fillings
+        .into_iter()
+        .map(|Filling { ending, lease, fill }| (ending, (lease, fill)))
+        .unzip();
     for (ending, revoked) in endings.into_iter().zip(fleet.leases.fill(fills).await) {
         ending.complete(revoked);
     }

@@ -36,8 +36,20 @@ impl<K: Key, V: Value> Core<K, V> {
         load: OwnLoad<V>,
     ) -> Option<Job<K, V>> {
         let (priority, hits) = self.attempt(entry, now, load.is_some())?;
-        let current = Answer { row: entry.row.clone(), source: Source::L1 };
-        self.refresh(flights, &entry.key, Refresh { current, priority, hits }, load)
+        let current = Answer {
+            row: entry.row.clone(),
+            source: Source::L1,
+        };
+        self.refresh(
+            flights,
+            &entry.key,
+            Refresh {
+                current,
+                priority,
+                hits,
+            },
+            load,
+        )
     }
 
     /// How to refresh the key's row now, if a hit on one with this `life` should. Attempts are spaced out.
@@ -47,13 +59,19 @@ impl<K: Key, V: Value> Core<K, V> {
             return None;
         }
         let hash = self.l1.hash(key);
-        let flights = self.lock(hash).ok().filter(|flights| flights.find(hash, key).is_none())?;
+        let flights = self
+            .lock(hash)
+            .ok()
+            .filter(|flights| flights.find(hash, key).is_none())?;
         let (priority, hits) = match self.l1.get(hash, key) {
             Some(entry) => self.attempt(&entry, now, true)?,
             None => (now >= life.refresh_at).then_some((Priority::Ordinary, 0))?,
         };
         drop(flights);
-        Some((Purpose::Refresh(hits), Demand::background(priority, Some(self.queue_deadline(now)))))
+        Some((
+            Purpose::Refresh(hits),
+            Demand::background(priority, Some(self.queue_deadline(now))),
+        ))
     }
 
     /// Notes an attempt, if one is due. Gives its priority, and the hits that the new entry inherits.
@@ -69,7 +87,11 @@ impl<K: Key, V: Value> Core<K, V> {
         if !has_load && self.loader.is_none() {
             None
         } else if now >= life.refresh_at {
-            entry.may_refresh(now).then_some(if entry.is_hot() { Priority::Hot } else { Priority::Ordinary })
+            entry.may_refresh(now).then_some(if entry.is_hot() {
+                Priority::Hot
+            } else {
+                Priority::Ordinary
+            })
         } else {
             (!self.is_current(now)
                 && entry.is_hot()
@@ -101,19 +123,31 @@ impl<K: Key, V: Value> Core<K, V> {
         let now = Instant::now();
         let demand = Demand::background(refresh.priority, Some(self.queue_deadline(now)));
         let state = new_state(now, Some(refresh.current), demand, load);
-        let job = self.start(flights, key.clone(), state, Purpose::Refresh(refresh.hits)).ok()?;
+        let job = self
+            .start(flights, key.clone(), state, Purpose::Refresh(refresh.hits))
+            .ok()?;
         self.counters.count(Event::Refresh);
         Some(job)
     }
 
     /// Ends a job with a row from L2 that is due, and starts the refresh that a hit in L1 would.
     pub(super) fn complete_and_refresh(self: &Arc<Self>, job: Job<K, V>, row: Row<V>, jobs: &mut Jobs<K, V>) {
-        let (flight, answer) = (job.flight.clone(), Answer { row: row.clone(), source: Source::L2 });
+        let (flight, answer) = (
+            job.flight.clone(),
+            Answer {
+                row: row.clone(),
+                source: Source::L2,
+            },
+        );
         let mut load = flight.state.request.lock().load.take();
         // Under the same lock as the store, or an invalidation in between would leave its row standing.
         job.complete_then(row, Source::L2, |flights| {
             if load.is_some() || self.loader.is_some() {
-                let refresh = Refresh { current: answer, priority: Priority::Ordinary, hits: 0 };
+                let refresh = Refresh {
+                    current: answer,
+                    priority: Priority::Ordinary,
+                    hits: 0,
+                };
                 jobs.extend(self.refresh(flights, &flight.key, refresh, Some(&mut || load.take())));
             }
         });

@@ -86,20 +86,27 @@ impl<K: Key, V: Value> Core<K, V> {
         let held = held.filter(|row| now < row.life.stale_until);
         let revision = match (revise(held.as_ref()), &held, flight) {
             (Revision::Keep, Some(row), _) => {
-                return Ok(Started::Answered(Answer { row: row.clone(), source: Source::L1 }));
+                return Ok(Started::Answered(Answer {
+                    row: row.clone(),
+                    source: Source::L1,
+                }));
             }
             (_, _, Some(flight)) => return self.join(flight, purpose, demand, None, now),
             (revision, ..) => revision,
         };
 
         let mut state = new_state(now, None, demand, None);
-        let mut revising = Revising { revise: Box::new(revise), next: Next::Nothing };
+        let mut revising = Revising {
+            revise: Box::new(revise),
+            next: Next::Nothing,
+        };
         revising.note(revision, None, state.request.get_mut());
         state.request.get_mut().seen = held.map(Box::new);
         let mut job = self.start(&mut flights, key.clone(), state, purpose)?;
         drop(flights);
         job.revising = Some(Box::new(revising));
-        self.counters.add(Event::Refresh, matches!(purpose, Purpose::Refresh(_)).into());
+        self.counters
+            .add(Event::Refresh, matches!(purpose, Purpose::Refresh(_)).into());
         let begun = Started::waiting_for(&job.flight, purpose);
         super::dispatch(self, vec![job]);
         begun
@@ -112,7 +119,9 @@ impl<K: Key, V: Value> Core<K, V> {
         amend: impl Fn(Option<&Row<V>>) -> Option<Arc<V>> + Send + Sync + 'static,
     ) -> Result<Started<K, V>> {
         let demand = Demand::background(Priority::Background, None);
-        self.revise(key, Purpose::Miss, demand, move |row| amend(row).map_or(Revision::Keep, Revision::Put))
+        self.revise(key, Purpose::Miss, demand, move |row| {
+            amend(row).map_or(Revision::Keep, Revision::Put)
+        })
     }
 }
 
@@ -132,15 +141,22 @@ pub(super) fn finish_without_load<K: Key, V: Value>(
     mut jobs: Vec<Job<K, V>>,
 ) -> Vec<Job<K, V>> {
     let needs_no_load = |job: &mut Job<K, V>| {
-        job.revising.as_ref().is_some_and(|revising| !matches!(revising.next, Next::Load))
+        job.revising
+            .as_ref()
+            .is_some_and(|revising| !matches!(revising.next, Next::Load))
     };
     for mut job in jobs.extract_if(.., needs_no_load) {
         let Some(Next::Put(value, stamp)) = job.revising.as_ref().map(|revising| &revising.next) else {
             job.report(Err(Error::NoLoader));
             continue;
         };
-        let life = core.lifetimes.begin(Some(value), Duration::ZERO, core.lifetimes.jitter);
-        let row = Row { value: Some(value.clone()), life };
+        let life = core
+            .lifetimes
+            .begin(Some(value), Duration::ZERO, core.lifetimes.jitter);
+        let row = Row {
+            value: Some(value.clone()),
+            life,
+        };
         if let (Some(lease), Some(stamp)) = (&mut job.lease, stamp) {
             lease.stamp = *stamp;
         }

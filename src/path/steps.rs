@@ -20,8 +20,11 @@ use crate::{
     stats::Event,
 };
 
-const LEASE_POLL: Backoff =
-    Backoff { first: Duration::ZERO, growth: 1.0 / 24.0, longest: Duration::from_millis(100) };
+const LEASE_POLL: Backoff = Backoff {
+    first: Duration::ZERO,
+    growth: 1.0 / 24.0,
+    longest: Duration::from_millis(100),
+};
 /// Warmed rows are loaded together, so their expiries are spread at least this widely.
 const WARM_JITTER: f64 = 0.5;
 
@@ -43,7 +46,9 @@ pub(super) fn hold_back_invalidated<K: Key, V: Value>(
             let (mut pending, delivered): (Vec<_>, Vec<_>) =
                 held.into_iter().partition(|job| is_pending(&core, fleet, job));
             pending.iter_mut().for_each(|job| job.redis_key = None);
-            fleet.reads.submit(delivered.into_iter().map(|job| job.in_lane(fleet)));
+            fleet
+                .reads
+                .submit(delivered.into_iter().map(|job| job.in_lane(fleet)));
             super::queue(&core, pending);
         });
     }
@@ -52,7 +57,9 @@ pub(super) fn hold_back_invalidated<K: Key, V: Value>(
 
 /// Polls for another process's load, at a small share of the time waited so far.
 pub(super) fn read_again_soon<K: Key, V: Value>(jobs: Vec<Job<K, V>>) {
-    let Some(newest) = jobs.iter().min_by_key(|job| job.waited()) else { return };
+    let Some(newest) = jobs.iter().min_by_key(|job| job.waited()) else {
+        return;
+    };
     let core = newest.core.clone();
     let pause = LEASE_POLL.after(newest.waited());
     tokio::spawn(async move {
@@ -74,7 +81,9 @@ pub(super) async fn call_loader<K: Key, V: Value>(
     jobs: &[Job<K, V>],
     permit: Arc<Permit>,
 ) -> Result<(Vec<Loaded<V>>, Duration)> {
-    let Some(first) = jobs.first() else { return Ok(Default::default()) };
+    let Some(first) = jobs.first() else {
+        return Ok(Default::default());
+    };
     let mut own = None;
     for job in jobs {
         let mut request = job.flight.state.request.lock();
@@ -88,7 +97,9 @@ pub(super) async fn call_loader<K: Key, V: Value>(
         match (own, &core.loader) {
             (Some(load), _) => Ok(vec![load.await?.into()]),
             (None, Some(loader)) => {
-                loader.call(jobs.iter().map(|job| job.flight.key.clone()).collect()).await
+                loader
+                    .call(jobs.iter().map(|job| job.flight.key.clone()).collect())
+                    .await
             }
             (None, None) => Ok(Vec::new()),
         }
@@ -98,7 +109,9 @@ pub(super) async fn call_loader<K: Key, V: Value>(
     let began = Instant::now();
     core.counters.count(Event::Load);
     let call = permit.scope(Call::of(jobs).scope(guarded(call)));
-    let loaded = tokio::time::timeout(core.load_timeout, call).instrument(span).await;
+    let loaded = tokio::time::timeout(core.load_timeout, call)
+        .instrument(span)
+        .await;
     let took = began.elapsed();
     crate::metrics::record_load(core.names.name(), took);
     let loaded = loaded.unwrap_or(Err(Error::Timeout));
@@ -117,6 +130,13 @@ pub(super) async fn call_loader<K: Key, V: Value>(
 /// Gives the loaded value its life.
 pub(super) fn new_row<K, V>(job: &Job<K, V>, value: Option<Arc<V>>, load_time: Duration) -> Row<V> {
     let lifetimes = &job.core.lifetimes;
-    let jitter = lifetimes.jitter.max(if job.purpose == Purpose::Warm { WARM_JITTER } else { 0.0 });
-    Row { life: lifetimes.begin(value.as_deref(), load_time, jitter), value }
+    let jitter = lifetimes.jitter.max(if job.purpose == Purpose::Warm {
+        WARM_JITTER
+    } else {
+        0.0
+    });
+    Row {
+        life: lifetimes.begin(value.as_deref(), load_time, jitter),
+        value,
+    }
 }

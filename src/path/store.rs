@@ -28,8 +28,10 @@ pub(super) fn store<K: Key, V: Value>(
     core: &Core<K, V>,
     outcomes: impl IntoIterator<Item = (Job<K, V>, Result<Row<V>>)>,
 ) {
-    let fillings: Vec<_> =
-        outcomes.into_iter().filter_map(|(job, row)| Filling::prepare(core, job, row)).collect();
+    let fillings: Vec<_> = outcomes
+        .into_iter()
+        .filter_map(|(job, row)| Filling::prepare(core, job, row))
+        .collect();
     if let Some(fleet) = &core.fleet {
         fleet.fills.submit(fillings);
     }
@@ -54,29 +56,57 @@ impl<K: Key, V: Value> Filling<K, V> {
     /// With its lane. A job that had no lease never writes to L2, so it ends here.
     fn prepare(core: &Core<K, V>, mut job: Job<K, V>, mut outcome: Result<Row<V>>) -> Option<(usize, Self)> {
         let fleet = core.fleet.as_ref();
-        let draft = fleet.zip(outcome.as_mut().ok()).and_then(|(fleet, row)| fleet.codec.encode(core, row));
+        let draft = fleet
+            .zip(outcome.as_mut().ok())
+            .and_then(|(fleet, row)| fleet.codec.encode(core, row));
         let (Some(lease), Some(fleet), Some(view)) =
             (job.lease.take(), fleet, fleet.and_then(|fleet| fleet.log.view()))
         else {
-            Ending { job, outcome, _expiry: None }.complete(false);
+            Ending {
+                job,
+                outcome,
+                _expiry: None,
+            }
+            .complete(false);
             return None;
         };
         let now = Instant::now();
         let fill = match (&outcome, draft) {
             // A reviser's load gives nothing when it has learnt nothing about the row.
             (Ok(Row { value: None, .. }), _) if job.revising.is_some() => Fill::Leave,
-            (Ok(Row { life, .. }), Some(draft)) if now < life.stale_until => {
-                Fill::Store(fleet.l2.encode(draft, life, lease.stamp, view.clock), life.stale_until - now)
-            }
+            (Ok(Row { life, .. }), Some(draft)) if now < life.stale_until => Fill::Store(
+                fleet.l2.encode(draft, life, lease.stamp, view.clock),
+                life.stale_until - now,
+            ),
             _ => Fill::Remove,
         };
         // A reviser judges a row's age for itself.
-        let last =
-            |row: &Row<V>| if job.revising.is_some() { row.life.stale_until } else { row.life.fresh_until };
-        let last = outcome.as_ref().ok().map(last).filter(|last| *last < now + SLOWEST_FILL);
+        let last = |row: &Row<V>| {
+            if job.revising.is_some() {
+                row.life.stale_until
+            } else {
+                row.life.fresh_until
+            }
+        };
+        let last = outcome
+            .as_ref()
+            .ok()
+            .map(last)
+            .filter(|last| *last < now + SLOWEST_FILL);
         let _expiry = last.map(|last| job.detach_at(last));
         let (lane, job) = job.in_lane(fleet);
-        Some((lane, Self { ending: Ending { job, outcome, _expiry }, lease, fill }))
+        Some((
+            lane,
+            Self {
+                ending: Ending {
+                    job,
+                    outcome,
+                    _expiry,
+                },
+                lease,
+                fill,
+            },
+        ))
     }
 }
 
@@ -84,7 +114,10 @@ impl<K: Key, V: Value> Ending<K, V> {
     /// A row whose lease was `revoked` reaches its callers, and is stored nowhere.
     pub fn complete(self, revoked: bool) {
         match self.outcome {
-            Ok(row) if revoked => self.job.report(Ok(Answer { row, source: Source::Loader })),
+            Ok(row) if revoked => self.job.report(Ok(Answer {
+                row,
+                source: Source::Loader,
+            })),
             Ok(row) => self.job.complete(row, Source::Loader),
             Err(error) => self.job.fail_and_remove(error),
         }
@@ -106,7 +139,11 @@ pub(crate) struct Codec {
 
 impl Default for Codec {
     fn default() -> Self {
-        Self { undecodable: Once::new(), lossy: Once::new(), too_large: Once::new() }
+        Self {
+            undecodable: Once::new(),
+            lossy: Once::new(),
+            too_large: Once::new(),
+        }
     }
 }
 
@@ -114,12 +151,19 @@ impl Codec {
     /// Gives the row's entry, unless Redis can't hold it. The row's value becomes the one that other
     /// processes will decode, so that all give the same.
     fn encode<K, V: Value>(&self, core: &Core<K, V>, row: &mut Row<V>) -> Option<Draft> {
-        let Some(original) = &mut row.value else { return Some(Draft::absent()) };
+        let Some(original) = &mut row.value else {
+            return Some(Draft::absent());
+        };
         let warn = |once: &Once, problem: &str| {
             let (cache, value_type) = (core.names.name(), type_name::<V>());
             once.call_once(|| tracing::warn!(parent: None, cache, value_type, "{problem}"));
         };
-        let Some(RoundTrip { value, draft, is_lossy }) = RoundTrip::of(&**original) else {
+        let Some(RoundTrip {
+            value,
+            draft,
+            is_lossy,
+        }) = RoundTrip::of(&**original)
+        else {
             core.counters.count(Event::Unstorable);
             warn(
                 &self.undecodable,

@@ -21,7 +21,9 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis
 pub(super) fn slot_of(key: &[u8]) -> u16 {
     let tag = || {
         let inside = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
-        inside.get(..inside.iter().position(|byte| *byte == b'}')?).filter(|tag| !tag.is_empty())
+        inside
+            .get(..inside.iter().position(|byte| *byte == b'}')?)
+            .filter(|tag| !tag.is_empty())
     };
     crc16::State::<crc16::XMODEM>::calculate(tag().unwrap_or(key)) % SLOTS
 }
@@ -34,7 +36,10 @@ pub(super) fn redirection(details: &str, from: &Address) -> Option<Address> {
 
 /// A node that gives no host means the one by which it was reached.
 fn node(host: &str, port: u16, from: &Address) -> Address {
-    Address { host: if host.is_empty() { &from.host } else { host }.into(), port }
+    Address {
+        host: if host.is_empty() { &from.host } else { host }.into(),
+        port,
+    }
 }
 
 pub(super) async fn follow(publisher: Publisher, seeds: Vec<Address>) {
@@ -58,7 +63,10 @@ struct Survey {
 }
 
 async fn survey(publisher: &Publisher, seeds: &[Address], nodes: &[Address]) -> RedisResult<Survey> {
-    let mut masters = publisher.current().map(|table| table.links.clone()).unwrap_or_default();
+    let mut masters = publisher
+        .current()
+        .map(|table| table.links.clone())
+        .unwrap_or_default();
     fastrand::shuffle(&mut masters);
     for master in masters {
         if let Ok(survey) = async { ask(&master.connection().await?, &master.address).await }.await {
@@ -75,7 +83,9 @@ async fn survey(publisher: &Publisher, seeds: &[Address], nodes: &[Address]) -> 
 async fn ask(connection: &Connection, asked: &Address) -> RedisResult<Survey> {
     let mut survey = Survey::default();
     for range in parse::<Vec<Vec<Value>>>(connection.send(redis::cmd("CLUSTER").arg("SLOTS")).await?)? {
-        let [first, last, nodes @ ..] = &range[..] else { return Err(RedisError::malformed()) };
+        let [first, last, nodes @ ..] = &range[..] else {
+            return Err(RedisError::malformed());
+        };
         let nodes = nodes.iter().map(|entry| match entry.as_sequence() {
             Some([host, port, ..]) => Ok(node(
                 &parse::<Option<String>>(host.clone())?.unwrap_or_default(),
@@ -86,12 +96,16 @@ async fn ask(connection: &Connection, asked: &Address) -> RedisResult<Survey> {
         });
         let nodes = nodes.collect::<RedisResult<Vec<_>>>()?;
         let slots = parse(first.clone())?..=parse(last.clone())?;
-        survey.layout.extend(nodes.first().map(|master| (slots, master.clone())));
+        survey
+            .layout
+            .extend(nodes.first().map(|master| (slots, master.clone())));
         survey.nodes.extend(nodes);
     }
     survey.layout.sort_by_key(|(slots, _)| *slots.start());
     if survey.layout.is_empty() {
-        return Err(RedisError::passing(format_args!("the Cluster node at {asked} knows of no slots yet")));
+        return Err(RedisError::passing(format_args!(
+            "the Cluster node at {asked} knows of no slots yet"
+        )));
     }
     Ok(survey)
 }

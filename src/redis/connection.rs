@@ -64,16 +64,17 @@ impl Connection {
                 None => Self::drive(socket, address).await,
             })
         };
-        let dialled: io::Result<_> =
-            tokio::time::timeout(DIAL, dial).await.unwrap_or_else(|late| Err(late.into()));
+        let dialled: io::Result<_> = tokio::time::timeout(DIAL, dial)
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         dialled.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => RedisError::misconfigured(format_args!(
                 "TLS with Redis at {address} failed ({error}); give a private authority as `?ca=FILE`, \
                  and use a name that the certificate has"
             )),
-            _ if tls.is_some() => {
-                RedisError::passing(format_args!("Redis at {address} can't be reached with TLS: {error}"))
-            }
+            _ if tls.is_some() => RedisError::passing(format_args!(
+                "Redis at {address} can't be reached with TLS: {error}"
+            )),
             _ => RedisError::passing(format_args!("Redis at {address} can't be reached: {error}")),
         })?
     }
@@ -93,7 +94,9 @@ impl Connection {
         let socket = InspectReader::new(socket, move |_| listening.has_read.store(true, Relaxed));
         // The crate's own handshake would make a proxy hang up.
         let handshake = RedisConnectionInfo::default().set_skip_set_lib_name();
-        let config = AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(1024);
         let (commands, driver) = MultiplexedConnection::new_with_config(&handshake, socket, config)
             .await
             .map_err(|_| liveness.error())?;
@@ -106,16 +109,27 @@ impl Connection {
                 () = watched.await_silence() => {}
             }
         });
-        Ok(Self { commands, driver, _closing: liveness.closed.clone().drop_guard().into(), liveness })
+        Ok(Self {
+            commands,
+            driver,
+            _closing: liveness.closed.clone().drop_guard().into(),
+            liveness,
+        })
     }
 
     /// An error reply is a [`Value`]. `Err` means that the connection is gone.
     pub async fn send(&self, command: &Cmd) -> RedisResult<Value> {
-        self.awaiting(self.commands.clone().send_packed_command(command)).await
+        self.awaiting(self.commands.clone().send_packed_command(command))
+            .await
     }
 
     pub async fn send_all(&self, commands: &Pipeline) -> RedisResult<Vec<Value>> {
-        self.awaiting(self.commands.clone().send_packed_commands(commands, 0, commands.len())).await
+        self.awaiting(
+            self.commands
+                .clone()
+                .send_packed_commands(commands, 0, commands.len()),
+        )
+        .await
     }
 
     async fn awaiting<T>(&self, reply: impl Future<Output = redis::RedisResult<T>>) -> RedisResult<T> {
@@ -129,7 +143,11 @@ impl Connection {
         let is_alone = self.liveness.unanswered.fetch_add(1, Relaxed) == 0;
         let _unanswered = Unanswered(&self.liveness.unanswered);
         let reply = std::pin::pin!(reply);
-        let reply = if is_alone { self.driver.writing(reply).await } else { reply.await };
+        let reply = if is_alone {
+            self.driver.writing(reply).await
+        } else {
+            reply.await
+        };
         reply.map_err(|_| {
             self.close();
             self.liveness.error()
@@ -159,7 +177,9 @@ async fn connect(address: &Address) -> io::Result<TcpStream> {
         }
         TcpStream::connect((address.host.as_str(), address.port)).await
     };
-    select_all([0, 1, 2, 3].map(|earlier| Box::pin(attempt(earlier)))).await.0
+    select_all([0, 1, 2, 3].map(|earlier| Box::pin(attempt(earlier))))
+        .await
+        .0
 }
 
 impl Liveness {

@@ -49,8 +49,11 @@ pub(super) struct Driving(Arc<Driver>);
 impl Driver {
     pub fn new(work: impl Future<Output = ()> + Send + 'static) -> (Arc<Self>, Driving) {
         let signal = Arc::<Signal>::default();
-        let driver =
-            Arc::new(Self { work: Mutex::new(Some(Box::pin(work))), waker: signal.clone().into(), signal });
+        let driver = Arc::new(Self {
+            work: Mutex::new(Some(Box::pin(work))),
+            waker: signal.clone().into(),
+            signal,
+        });
         (driver.clone(), Driving(driver))
     }
 
@@ -58,7 +61,10 @@ impl Driver {
     pub async fn writing<T>(&self, reply: impl Future<Output = T>) -> T {
         let (mut reply, mut is_first) = (pin!(reply), true);
         poll_fn(|cx| {
-            let Some(mut work) = std::mem::take(&mut is_first).then(|| self.work.try_lock()).flatten() else {
+            let Some(mut work) = std::mem::take(&mut is_first)
+                .then(|| self.work.try_lock())
+                .flatten()
+            else {
                 return reply.as_mut().poll(cx);
             };
             self.signal.state.fetch_or(LENT, AcqRel);
@@ -74,8 +80,16 @@ impl Driver {
 
     fn turn(&self, work: &mut Work) -> Poll<()> {
         self.signal.state.fetch_and(!WOKEN, AcqRel);
-        work.take_if(|work| work.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready());
-        if work.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        work.take_if(|work| {
+            work.as_mut()
+                .poll(&mut Context::from_waker(&self.waker))
+                .is_ready()
+        });
+        if work.is_some() {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
     }
 }
 

@@ -18,11 +18,17 @@ impl RedisError {
     }
 
     pub(crate) fn passing(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string().into(), permanent: false }
+        Self {
+            message: message.to_string().into(),
+            permanent: false,
+        }
     }
 
     pub(crate) fn misconfigured(message: impl fmt::Display) -> Self {
-        Self { permanent: true, ..Self::passing(message) }
+        Self {
+            permanent: true,
+            ..Self::passing(message)
+        }
     }
 
     pub(crate) fn malformed() -> Self {
@@ -32,7 +38,9 @@ impl RedisError {
     /// Of several shards, one that works is enough, unless another has a wrong setting.
     pub(super) fn of_several(outcomes: impl Iterator<Item = RedisResult<()>>) -> RedisResult<()> {
         let weight = |outcome: &RedisResult<()>| {
-            outcome.as_ref().map_or_else(|error| 2 * u8::from(error.permanent), |()| 1)
+            outcome
+                .as_ref()
+                .map_or_else(|error| 2 * u8::from(error.permanent), |()| 1)
         };
         outcomes.max_by_key(weight).unwrap_or(Ok(()))
     }

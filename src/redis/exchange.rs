@@ -35,7 +35,14 @@ impl Request {
     pub fn new(command: Cmd, script: Option<&'static Script>, slot: u16) -> Self {
         Self {
             command,
-            retry: Retry { index: 0, slot, script, redirected: None, may_resend: true, tries: 0 },
+            retry: Retry {
+                index: 0,
+                slot,
+                script,
+                redirected: None,
+                may_resend: true,
+                tries: 0,
+            },
         }
     }
 }
@@ -46,7 +53,10 @@ pub(super) async fn exchange(routes: &Routes, mut requests: Vec<Request>) -> Vec
         return Vec::new();
     }
     let mut replies = vec![Ok(Value::Nil); requests.len()];
-    requests.iter_mut().enumerate().for_each(|(index, request)| request.retry.index = index);
+    requests
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, request)| request.retry.index = index);
     for (index, reply) in route(routes, requests).await {
         if reply.is_err() {
             routes.layout_in_doubt.notify_one();
@@ -66,9 +76,10 @@ fn route(routes: &Routes, requests: Vec<Request>) -> BoxFuture<'_, Replies> {
         for request in requests {
             let link = match &request.retry.redirected {
                 Some((link, _)) => Ok(link),
-                None => {
-                    table.as_ref().map_err(Clone::clone).and_then(|table| table.link_for(request.retry.slot))
-                }
+                None => table
+                    .as_ref()
+                    .map_err(Clone::clone)
+                    .and_then(|table| table.link_for(request.retry.slot)),
             };
             match link {
                 Err(error) => replies.push((request.retry.index, Err(error))),
@@ -89,7 +100,10 @@ fn route(routes: &Routes, requests: Vec<Request>) -> BoxFuture<'_, Replies> {
             }
         }
         replies.extend(
-            join_all(batches.into_iter().map(|batch| batch.deliver(routes))).await.into_iter().flatten(),
+            join_all(batches.into_iter().map(|batch| batch.deliver(routes)))
+                .await
+                .into_iter()
+                .flatten(),
         );
         replies
     })
@@ -114,19 +128,33 @@ impl Batch {
     }
 
     async fn deliver(self, routes: &Routes) -> Replies {
-        let Self { link, commands, retries } = self;
+        let Self {
+            link,
+            commands,
+            retries,
+        } = self;
         let connection = match link.connection().await {
             Ok(connection) => connection,
             Err(error) => {
-                return retries.iter().flatten().map(|retry| (retry.index, Err(error.clone()))).collect();
+                return retries
+                    .iter()
+                    .flatten()
+                    .map(|retry| (retry.index, Err(error.clone())))
+                    .collect();
             }
         };
-        let outcomes = super::spread(connection.send_all(&commands).await.map(Value::Array), retries.len());
+        let outcomes = super::spread(
+            connection.send_all(&commands).await.map(Value::Array),
+            retries.len(),
+        );
         let (mut replies, mut again) = (Vec::with_capacity(retries.len()), Vec::new());
         for ((command, retry), outcome) in commands.cmd_iter().zip(retries).zip(outcomes) {
             let Some(mut retry) = retry else { continue };
             let next = || retry.next(command, &outcome, routes, &link, &connection);
-            match matches!(outcome, Err(_) | Ok(Value::ServerError(_))).then(next).flatten() {
+            match matches!(outcome, Err(_) | Ok(Value::ServerError(_)))
+                .then(next)
+                .flatten()
+            {
                 Some(command) => again.push(Request { command, retry }),
                 None => replies.push((retry.index, outcome.and_then(super::accept))),
             }

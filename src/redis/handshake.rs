@@ -53,7 +53,9 @@ async fn log_in(connection: &Connection, address: &Address, access: &Access) -> 
     let mut refused = false;
     if access.user.is_some() || access.password.is_some() {
         let password = access.password.as_deref().unwrap_or_default();
-        let reply = connection.send(redis::cmd("AUTH").arg(&access.user).arg(password)).await?;
+        let reply = connection
+            .send(redis::cmd("AUTH").arg(&access.user).arg(password))
+            .await?;
         refused = matches!(reply, Value::ServerError(_));
     }
     if access.kind != Kind::Proxy {
@@ -81,11 +83,13 @@ async fn log_in(connection: &Connection, address: &Address, access: &Access) -> 
 }
 
 fn kind_of(mut hello: HashMap<String, Value>) -> RedisResult<Kind> {
-    Ok(match parse::<String>(hello.remove("mode").unwrap_or(Value::Okay))?.as_str() {
-        "sentinel" => Kind::Sentinel,
-        "cluster" => Kind::Cluster,
-        _ => Kind::Server,
-    })
+    Ok(
+        match parse::<String>(hello.remove("mode").unwrap_or(Value::Okay))?.as_str() {
+            "sentinel" => Kind::Sentinel,
+            "cluster" => Kind::Cluster,
+            _ => Kind::Server,
+        },
+    )
 }
 
 /// twemproxy hangs up on a HELLO, but answers a PING.
@@ -97,13 +101,20 @@ async fn explain_hang_up(address: &Address, access: &Access, error: RedisError) 
         Some(_) => RedisError::passing(format_args!(
             "{error}; if it wants a client certificate, add `cert=FILE&key=FILE`"
         )),
-        None => RedisError::passing(format_args!("{error}; if it wants TLS, begin the URL with `rediss`")),
+        None => RedisError::passing(format_args!(
+            "{error}; if it wants TLS, begin the URL with `rediss`"
+        )),
     }
 }
 
 /// Sends no password, so it is safe without TLS.
 async fn answers_ping(address: &Address, tls: Option<&Tls>) -> bool {
-    let ping = async { Connection::open(address, tls).await?.send(&redis::cmd("PING")).await };
+    let ping = async {
+        Connection::open(address, tls)
+            .await?
+            .send(&redis::cmd("PING"))
+            .await
+    };
     matches!(tokio::time::timeout(DIAGNOSIS, ping).await, Ok(Ok(_)))
 }
 
@@ -114,5 +125,8 @@ fn wrong_kind(address: &Address, found: Kind) -> RedisError {
         Kind::Cluster => "a node of a Redis Cluster",
         Kind::Proxy => "a proxy, such as twemproxy",
     };
-    RedisError::misconfigured(format_args!("{address} is {what}; write the URL as {}", found.usage()))
+    RedisError::misconfigured(format_args!(
+        "{address} is {what}; write the URL as {}",
+        found.usage()
+    ))
 }

@@ -19,8 +19,11 @@ use super::{
 };
 use crate::backoff::Backoff;
 
-const RECONNECT: Backoff =
-    Backoff { first: Duration::from_millis(20), growth: 1.0, longest: Duration::from_millis(400) };
+const RECONNECT: Backoff = Backoff {
+    first: Duration::from_millis(20),
+    growth: 1.0,
+    longest: Duration::from_millis(400),
+};
 /// How long commands wait for a connection that was closed to be replaced.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -49,7 +52,11 @@ impl Link {
     pub fn new(address: Address, access: Arc<Access>, incidents: Incidents) -> Self {
         let (publish, state) = watch::channel(None);
         let task = tokio::spawn(maintain(address.clone(), access, incidents, publish));
-        Self { address, state, _task: AbortOnDropHandle::new(task) }
+        Self {
+            address,
+            state,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub fn is_up(&self) -> bool {

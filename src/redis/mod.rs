@@ -78,7 +78,11 @@ impl Redis {
     /// Connects in the background, so that a program can start while Redis is down.
     /// [`Cache::health`](crate::Cache::health) and the log tell of a wrong password.
     pub fn connect_lazy(url: impl AsRef<str>) -> Result<Self> {
-        let Target { addresses, access, sentinels } = url::parse(url.as_ref())?;
+        let Target {
+            addresses,
+            access,
+            sentinels,
+        } = url::parse(url.as_ref())?;
         let in_runtime = tokio::runtime::Handle::try_current().is_ok();
         require(in_runtime, "connect_lazy", "call it inside a tokio runtime")?;
         let is_plain = access.kind == Kind::Server && sentinels.is_none();
@@ -93,13 +97,24 @@ impl Redis {
         };
         let _following = AbortOnDropHandle::new(following);
         let (mget_backoff, outage) = Default::default();
-        Ok(Self(Arc::new(Shared { addresses, is_plain, routes, mget_backoff, outage, _following })))
+        Ok(Self(Arc::new(Shared {
+            addresses,
+            is_plain,
+            routes,
+            mget_backoff,
+            outage,
+            _following,
+        })))
     }
 
     /// A small number that is the same for keys on one server.
     pub(crate) fn shard_of(&self, key: &[u8]) -> usize {
         let shard = || self.0.routes.shard_of(cluster::slot_of(key));
-        if self.kind() == Kind::Cluster { shard().unwrap_or(0) } else { 0 }
+        if self.kind() == Kind::Cluster {
+            shard().unwrap_or(0)
+        } else {
+            0
+        }
     }
 
     /// Rises whenever Redis may have lost a write that it had acknowledged.
@@ -126,7 +141,11 @@ impl Redis {
     }
 
     fn slot_of(&self, key: &[u8]) -> u16 {
-        if self.kind() == Kind::Cluster { cluster::slot_of(key) } else { 0 }
+        if self.kind() == Kind::Cluster {
+            cluster::slot_of(key)
+        } else {
+            0
+        }
     }
 }
 
@@ -140,9 +159,10 @@ impl fmt::Debug for Redis {
 /// Turns an error reply into an error.
 fn accept(reply: Value) -> RedisResult<Value> {
     match reply {
-        Value::ServerError(error) => {
-            Err(RedisError::refusal(error.code(), error.details().unwrap_or_default()))
-        }
+        Value::ServerError(error) => Err(RedisError::refusal(
+            error.code(),
+            error.details().unwrap_or_default(),
+        )),
         reply => Ok(reply),
     }
 }
@@ -159,5 +179,8 @@ fn spread(reply: RedisResult<Value>, count: usize) -> impl Iterator<Item = Redis
         Ok(_) => (Vec::new(), Some(RedisError::malformed())),
         Err(error) => (Vec::new(), Some(error)),
     };
-    values.into_iter().map(Ok).chain(error.into_iter().cycle().take(count).map(Err))
+    values
+        .into_iter()
+        .map(Ok)
+        .chain(error.into_iter().cycle().take(count).map(Err))
 }

@@ -57,7 +57,11 @@ impl Redis {
         }
         let away = self.masters_away();
         state.shard_away_since = (away > 0).then(|| state.shard_away_since.unwrap_or_else(Instant::now));
-        match state.shard.note(state.shard_away_since.is_some_and(|since| since.elapsed() >= GRACE)) {
+        match state.shard.note(
+            state
+                .shard_away_since
+                .is_some_and(|since| since.elapsed() >= GRACE),
+        ) {
             Some(Transition::Began) => tracing::warn!(
                 parent: None, redis = ?self, away,
                 "a Redis master is away: its rows are read from the database, and their invalidations wait"

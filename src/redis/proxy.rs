@@ -20,7 +20,10 @@ pub(super) async fn probe(connection: &Connection) -> RedisResult<()> {
         probes.add_command(PROBE.with_source(&[format!("cofferdam:probe:{index}").as_bytes()]));
     }
     let replies = connection.send_all(&probes).await?;
-    match replies.iter().find(|reply| matches!(reply, Value::ServerError(error) if is_stall(error))) {
+    match replies
+        .iter()
+        .find(|reply| matches!(reply, Value::ServerError(error) if is_stall(error)))
+    {
         Some(stall) => parse(stall.clone()),
         None => RedisError::of_several(replies.into_iter().map(parse)),
     }
@@ -28,7 +31,9 @@ pub(super) async fn probe(connection: &Connection) -> RedisResult<()> {
 
 /// Replies come in order, so a frozen shard holds up the keys of all. Then the proxy counts as down.
 pub(super) fn is_stall(error: &ServerError) -> bool {
-    error.details().is_some_and(|details| details.contains("timed out"))
+    error
+        .details()
+        .is_some_and(|details| details.contains("timed out"))
 }
 
 /// When a read last failed. For a while after that, keys are read with single GETs: if a shard is dead,

@@ -17,7 +17,9 @@ impl Redis {
         };
         let (kind, mget_backoff) = (self.kind(), &self.0.mget_backoff);
         if kind == Kind::Server || (kind == Kind::Proxy && keys.len() > 1 && !mget_backoff.avoids_mget()) {
-            let reply = self.send(Request::new(redis::cmd("MGET").arg(keys).take(), None, 0)).await;
+            let reply = self
+                .send(Request::new(redis::cmd("MGET").arg(keys).take(), None, 0))
+                .await;
             if kind == Kind::Server || reply.is_ok() {
                 return spread(reply, keys.len()).map(bytes).collect();
             }
@@ -37,7 +39,10 @@ impl Redis {
         arguments: impl ToRedisArgs,
     ) -> RedisResult<T> {
         let command = script.by_digest(&[key]).arg(arguments).take();
-        parse(self.send(Request::new(command, Some(script), self.slot_of(key))).await?)
+        parse(
+            self.send(Request::new(command, Some(script), self.slot_of(key)))
+                .await?,
+        )
     }
 
     /// Runs a script that gives one number for each of its keys. Its arguments are the `common`
@@ -49,7 +54,11 @@ impl Redis {
         calls: &[(&[u8], impl ToRedisArgs)],
     ) -> Vec<RedisResult<i64>> {
         // A script runs on one shard.
-        let groups = calls.chunks(if self.kind() == Kind::Server { usize::MAX } else { 1 });
+        let groups = calls.chunks(if self.kind() == Kind::Server {
+            usize::MAX
+        } else {
+            1
+        });
         let mut requests = Vec::with_capacity(groups.len());
         for group in groups.clone() {
             let keys: Vec<_> = group.iter().map(|(key, _)| *key).collect();
@@ -58,7 +67,10 @@ impl Redis {
             requests.push(Request::new(command, Some(script), self.slot_of(keys[0])));
         }
         let replies = exchange(&self.0.routes, requests).await.into_iter().zip(groups);
-        replies.flat_map(|(reply, group)| spread(reply, group.len())).map(|reply| parse(reply?)).collect()
+        replies
+            .flat_map(|(reply, group)| spread(reply, group.len()))
+            .map(|reply| parse(reply?))
+            .collect()
     }
 
     /// One command on one key. Gives its reply if that is a string.

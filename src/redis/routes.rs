@@ -44,8 +44,9 @@ pub(super) struct Publisher {
 
 impl Table {
     pub fn shard_of(&self, slot: u16) -> Option<usize> {
-        let (range, shard) =
-            self.ranges.get(self.ranges.partition_point(|(range, _)| *range.end() < slot))?;
+        let (range, shard) = self
+            .ranges
+            .get(self.ranges.partition_point(|(range, _)| *range.end() < slot))?;
         range.contains(&slot).then_some(*shard)
     }
 
@@ -61,7 +62,11 @@ impl Routes {
     /// Waits only for the first attempt to learn the layout.
     pub async fn table(&self) -> RedisResult<Arc<Table>> {
         let mut table = self.table.clone();
-        let table = table.wait_for(Option::is_some).await.ok().and_then(|table| table.clone());
+        let table = table
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|table| table.clone());
         table.unwrap_or_else(|| Err(RedisError::no_runtime()))
     }
 
@@ -71,16 +76,29 @@ impl Routes {
 
     pub fn masters_away(&self) -> usize {
         let table = self.table.borrow();
-        table.iter().flatten().flat_map(|table| &table.links).filter(|link| !link.is_up()).count()
+        table
+            .iter()
+            .flatten()
+            .flat_map(|table| &table.links)
+            .filter(|link| !link.is_up())
+            .count()
     }
 
     pub fn link_to(&self, address: &Address) -> Arc<Link> {
         let mut links = self.links.lock();
-        links.iter().find(|link| link.address == *address).cloned().unwrap_or_else(|| {
-            let link = Arc::new(Link::new(address.clone(), self.access.clone(), self.incidents.clone()));
-            links.push(link.clone());
-            link
-        })
+        links
+            .iter()
+            .find(|link| link.address == *address)
+            .cloned()
+            .unwrap_or_else(|| {
+                let link = Arc::new(Link::new(
+                    address.clone(),
+                    self.access.clone(),
+                    self.incidents.clone(),
+                ));
+                links.push(link.clone());
+                link
+            })
     }
 }
 
@@ -94,7 +112,10 @@ impl Publisher {
             table,
             links: Mutex::default(),
         };
-        Self { routes: routes.into(), table: sender }
+        Self {
+            routes: routes.into(),
+            table: sender,
+        }
     }
 
     pub fn current(&self) -> Option<Arc<Table>> {
@@ -112,16 +133,27 @@ impl Publisher {
         let mut masters: Vec<_> = layout.iter().map(|(_, address)| address).collect();
         masters.sort();
         masters.dedup();
-        let links = masters.iter().map(|address| self.routes.link_to(address)).collect();
+        let links = masters
+            .iter()
+            .map(|address| self.routes.link_to(address))
+            .collect();
         let ranges = layout
             .iter()
             .map(|(range, address)| (range.clone(), masters.partition_point(|master| *master < address)));
-        self.table.send_replace(Some(Ok(Arc::new(Table { links, ranges: ranges.collect() }))));
-        self.routes.links.lock().retain(|link| masters.contains(&&link.address));
+        self.table.send_replace(Some(Ok(Arc::new(Table {
+            links,
+            ranges: ranges.collect(),
+        }))));
+        self.routes
+            .links
+            .lock()
+            .retain(|link| masters.contains(&&link.address));
 
         // Only now, so that what is delivered again goes to the new master.
-        for link in
-            before.iter().flat_map(|table| &table.links).filter(|link| !masters.contains(&&link.address))
+        for link in before
+            .iter()
+            .flat_map(|table| &table.links)
+            .filter(|link| !masters.contains(&&link.address))
         {
             tracing::info!(old = %link.address, "a Redis master was replaced; recent invalidations are delivered again");
             self.routes.incidents.note();

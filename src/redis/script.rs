@@ -16,7 +16,10 @@ pub(crate) struct Script {
 
 impl Script {
     pub const fn new(parts: &'static [&'static str]) -> Self {
-        Self { parts, digest: OnceLock::new() }
+        Self {
+            parts,
+            digest: OnceLock::new(),
+        }
     }
 
     pub(super) fn source(&self) -> String {
@@ -24,11 +27,17 @@ impl Script {
     }
 
     pub(super) fn by_digest(&self, keys: &[&[u8]]) -> Cmd {
-        let digest = self.digest.get_or_init(|| redis::Script::new(&self.source()).get_hash().into());
+        let digest = self
+            .digest
+            .get_or_init(|| redis::Script::new(&self.source()).get_hash().into());
         redis::cmd("EVALSHA").arg(digest).arg(keys.len()).arg(keys).take()
     }
 
     pub(super) fn with_source(&self, keys: &[&[u8]]) -> Cmd {
-        redis::cmd("EVAL").arg(self.source()).arg(keys.len()).arg(keys).take()
+        redis::cmd("EVAL")
+            .arg(self.source())
+            .arg(keys.len())
+            .arg(keys)
+            .take()
     }
 }

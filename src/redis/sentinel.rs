@@ -34,7 +34,10 @@ impl HighestEpoch {
         self.contradicted = (epoch < self.epoch && most_answered).then(|| self.contradicted.unwrap_or(now));
         let accepts = epoch >= self.epoch || self.contradicted.is_some_and(|since| now - since >= RESET);
         if accepts {
-            *self = Self { epoch, contradicted: None };
+            *self = Self {
+                epoch,
+                contradicted: None,
+            };
         }
         accepts
     }
@@ -87,7 +90,9 @@ async fn ask(sentinel: &Link, service: &str) -> RedisResult<(u64, Address)> {
             sentinel.address
         ))
     })?;
-    let epoch = parse::<HashMap<String, Value>>(state)?.remove("config-epoch").map_or(Ok(0), parse)?;
+    let epoch = parse::<HashMap<String, Value>>(state)?
+        .remove("config-epoch")
+        .map_or(Ok(0), parse)?;
     Ok((epoch, Address { host, port }))
 }
 

@@ -21,7 +21,10 @@ pub(crate) struct StreamWaiter {
 
 impl Redis {
     pub(crate) fn stream_waiter(&self) -> StreamWaiter {
-        StreamWaiter { redis: self.clone(), connection: None }
+        StreamWaiter {
+            redis: self.clone(),
+            connection: None,
+        }
     }
 }
 
@@ -43,13 +46,28 @@ impl StreamWaiter {
 
     async fn block(&mut self, stream: &[u8], id: u64, patience: Duration) -> RedisResult<()> {
         let routes = &self.redis.0.routes;
-        let master = routes.table().await?.link_for(self.redis.slot_of(stream))?.address.clone();
+        let master = routes
+            .table()
+            .await?
+            .link_for(self.redis.slot_of(stream))?
+            .address
+            .clone();
         let (_, connection) = match &self.connection {
             Some(open) if open.0 == master => open,
-            _ => self.connection.insert((master.clone(), open(&master, &routes.access).await?)),
+            _ => self
+                .connection
+                .insert((master.clone(), open(&master, &routes.access).await?)),
         };
         // It is rounded up, since zero would block for good.
-        let read = ("COUNT", 1, "BLOCK", patience.as_millis() as u64 + 1, "STREAMS", stream, id);
+        let read = (
+            "COUNT",
+            1,
+            "BLOCK",
+            patience.as_millis() as u64 + 1,
+            "STREAMS",
+            stream,
+            id,
+        );
         parse(connection.send(redis::cmd("XREAD").arg(read)).await?)
     }
 }

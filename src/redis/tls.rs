@@ -30,7 +30,12 @@ impl Tls {
     }
 
     pub async fn secure(&self, host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        self.0.connect(ServerName::try_from(host.to_owned()).map_err(io::Error::other)?, socket).await
+        self.0
+            .connect(
+                ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
+                socket,
+            )
+            .await
     }
 }
 
@@ -44,8 +49,9 @@ fn configure(
         Some(path) => certificates("ca", &path)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
-    let provider =
-        CryptoProvider::get_default().cloned().unwrap_or_else(|| aws_lc_rs::default_provider().into());
+    let provider = CryptoProvider::get_default()
+        .cloned()
+        .unwrap_or_else(|| aws_lc_rs::default_provider().into());
     let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let config = config.with_root_certificates(roots);
     match (cert, key) {

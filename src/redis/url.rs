@@ -43,7 +43,11 @@ pub(super) struct Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+        if host.contains(':') {
+            write!(f, "[{host}]:{port}")
+        } else {
+            write!(f, "{host}:{port}")
+        }
     }
 }
 
@@ -71,18 +75,24 @@ pub(super) fn parse(text: &str) -> Result<Target> {
         Some(suffix) => (true, Some(suffix)),
         None => (false, scheme.strip_prefix("redis")),
     };
-    let kind = Kind::ALL.into_iter().find(|kind| Some(kind.suffix()) == suffix).ok_or_else(|| {
-        Error::setting(
-            "url",
-            "begin it with `redis://`, `redis+sentinel://`, `redis+cluster://` or `redis+proxy://`",
-        )
-    })?;
+    let kind = Kind::ALL
+        .into_iter()
+        .find(|kind| Some(kind.suffix()) == suffix)
+        .ok_or_else(|| {
+            Error::setting(
+                "url",
+                "begin it with `redis://`, `redis+sentinel://`, `redis+cluster://` or `redis+proxy://`",
+            )
+        })?;
     let malformed = || Error::setting("url", format!("write it as {}, percent-encoded", kind.usage()));
 
     let urls = one_for_each_host(rest).ok_or_else(malformed)?;
     let default_port = if kind == Kind::Sentinel { 26379 } else { 6379 };
-    let addresses =
-        urls.iter().map(|url| address(url, default_port)).collect::<Option<_>>().ok_or_else(malformed)?;
+    let addresses = urls
+        .iter()
+        .map(|url| address(url, default_port))
+        .collect::<Option<_>>()
+        .ok_or_else(malformed)?;
     let url = &urls[0];
     let path: Vec<_> = url.path().split('/').filter(|part| !part.is_empty()).collect();
     let (service, database) = match (kind, urls.len(), &path[..]) {
@@ -102,13 +112,34 @@ pub(super) fn parse(text: &str) -> Result<Target> {
 
     // Not as a form, where a plus sign in a password would become a space.
     let pairs = url.query().into_iter().flat_map(|query| query.split('&'));
-    let mut options: HashMap<_, _> = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))).collect();
+    let mut options: HashMap<_, _> = pairs
+        .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+        .collect();
     let mut option = |name| options.remove(name).map(decode_text);
-    let tls = secure.then(|| Tls::new(option("ca"), option("cert"), option("key"))).transpose()?;
-    let access = Access { kind, user, password: url.password().map(decode), database, tls };
+    let tls = secure
+        .then(|| Tls::new(option("ca"), option("cert"), option("key")))
+        .transpose()?;
+    let access = Access {
+        kind,
+        user,
+        password: url.password().map(decode),
+        database,
+        tls,
+    };
     let sentinels = service.map(|service| {
-        let (user, password) = (option("sentinel_user"), option("sentinel_password").map(Vec::from));
-        (decode_text(service), Access { user, password, database: 0, ..access.clone() })
+        let (user, password) = (
+            option("sentinel_user"),
+            option("sentinel_password").map(Vec::from),
+        );
+        (
+            decode_text(service),
+            Access {
+                user,
+                password,
+                database: 0,
+                ..access.clone()
+            },
+        )
     });
     require(
         options.is_empty(),
@@ -116,7 +147,11 @@ pub(super) fn parse(text: &str) -> Result<Target> {
         "its only options are `ca`, `cert` and `key` with `rediss`, and `sentinel_user` and `sentinel_password` with `+sentinel`",
     )?;
     let kind = if sentinels.is_some() { Kind::Server } else { kind };
-    Ok(Target { addresses, access: Access { kind, ..access }, sentinels })
+    Ok(Target {
+        addresses,
+        access: Access { kind, ..access },
+        sentinels,
+    })
 }
 
 /// A list of hosts is not URL syntax, so each host makes a URL of its own.
@@ -124,12 +159,18 @@ fn one_for_each_host(rest: &str) -> Option<Vec<Url>> {
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     let url = |host| Url::parse(&format!("redis://{login}{host}{tail}")).ok();
-    hosts.split(',').map(|host| url(host).filter(|url| url.fragment().is_none())).collect()
+    hosts
+        .split(',')
+        .map(|host| url(host).filter(|url| url.fragment().is_none()))
+        .collect()
 }
 
 fn address(url: &Url, default_port: u16) -> Option<Address> {
     let host = url.host_str()?.trim_matches(['[', ']']).into();
-    Some(Address { host, port: url.port().unwrap_or(default_port) })
+    Some(Address {
+        host,
+        port: url.port().unwrap_or(default_port),
+    })
 }
 
 fn decode(text: &str) -> Vec<u8> {
@@ -147,14 +188,24 @@ mod tests {
     #[test]
     fn every_part_of_a_url_is_read() {
         let url = "redis+sentinel://app:p%40ss,word@one,[::1]:7/my%20shop/3?sentinel_password=a+b%26";
-        let Target { addresses, access, sentinels } = parse(url).unwrap();
-        assert_eq!(addresses.iter().map(Address::to_string).collect::<Vec<_>>(), ["one:26379", "[::1]:7"]);
+        let Target {
+            addresses,
+            access,
+            sentinels,
+        } = parse(url).unwrap();
+        assert_eq!(
+            addresses.iter().map(Address::to_string).collect::<Vec<_>>(),
+            ["one:26379", "[::1]:7"]
+        );
         assert_eq!(
             (access.user.unwrap(), access.password.unwrap(), access.database),
             ("app".into(), "p@ss,word".into(), 3)
         );
         let (service, access) = sentinels.unwrap();
-        assert_eq!((service, access.user, access.password.unwrap()), ("my shop".into(), None, "a+b&".into()));
+        assert_eq!(
+            (service, access.user, access.password.unwrap()),
+            ("my shop".into(), None, "a+b&".into())
+        );
     }
 
     #[test]

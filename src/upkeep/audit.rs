@@ -16,13 +16,17 @@ const EVERY: Duration = Duration::from_secs(1);
 const GRACE: u32 = 3;
 
 pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
-    let (Some((gate, keeper)), Some(_)) = (&core.gate, &core.loader) else { return };
+    let (Some((gate, keeper)), Some(_)) = (&core.gate, &core.loader) else {
+        return;
+    };
     let is_rejected = |key: &K| gate.check(key, core.is_current(Instant::now())) == Verdict::Absent;
     let mut samples: VecDeque<_> = (0..GRACE).map(|_| None).collect();
     loop {
         tokio::time::sleep(EVERY).await;
         samples.push_back(keeper.take_sample());
-        let Some(key) = samples.pop_front().flatten().filter(is_rejected) else { continue };
+        let Some(key) = samples.pop_front().flatten().filter(is_rejected) else {
+            continue;
+        };
         if !exists(&core, &key).await {
             continue;
         }
@@ -46,7 +50,10 @@ async fn exists<K: Key, V: Value>(core: &Arc<Core<K, V>>, key: &K) -> bool {
     let begun = core.begin(key, Instant::now(), Purpose::Audit, None, &mut jobs);
     path::dispatch(core, jobs);
     match begun {
-        Ok(begun) => begun.answer().await.is_ok_and(|answer| answer.row.value.is_some()),
+        Ok(begun) => begun
+            .answer()
+            .await
+            .is_ok_and(|answer| answer.row.value.is_some()),
         Err(_) => false,
     }
 }

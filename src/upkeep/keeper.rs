@@ -68,7 +68,10 @@ impl<K: Key> Keeper<K> {
     pub async fn ready(&self) -> Result<()> {
         let mut readiness = self.readiness.subscribe();
         let readiness = readiness.wait_for(Option::is_some).await;
-        readiness.ok().and_then(|readiness| readiness.clone()).unwrap_or(Err(Error::Closed))
+        readiness
+            .ok()
+            .and_then(|readiness| readiness.clone())
+            .unwrap_or(Err(Error::Closed))
     }
 
     #[inline]

@@ -43,11 +43,16 @@ impl Upkeep {
         let span = tracing::error_span!(parent: None, "cofferdam", cache = core.names.name());
         let (mut follower, mut membership) = (Follower::default(), None);
         if let Some(fleet) = &core.fleet {
-            let beat = follower.beat(&fleet.log, |change| core.apply(change)).instrument(span.clone());
+            let beat = follower
+                .beat(&fleet.log, |change| core.apply(change))
+                .instrument(span.clone());
             (_, membership) = tokio::join!(beat, core.budget.join(&fleet.redis));
         }
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
-        let (work, running) = (run(core, follower, membership, stop.clone()), stopped.clone().drop_guard());
+        let (work, running) = (
+            run(core, follower, membership, stop.clone()),
+            stopped.clone().drop_guard(),
+        );
         let task = async move {
             match publisher {
                 Some(publisher) => publisher.during(work).await,
@@ -56,7 +61,12 @@ impl Upkeep {
             drop(running);
         };
         tokio::spawn(task.instrument(span));
-        Self { writes: TaskTracker::new(), _stopping: stop.clone().drop_guard(), stop, stopped }
+        Self {
+            writes: TaskTracker::new(),
+            _stopping: stop.clone().drop_guard(),
+            stop,
+            stopped,
+        }
     }
 
     pub fn stop(&self) {

@@ -29,7 +29,11 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long peers get to answer before this process scans.
 const PEER_PATIENCE: Duration = Duration::from_millis(500);
 const MIN_PAUSE: Duration = Duration::from_secs(1);
-const RESCAN: Backoff = Backoff { first: MIN_PAUSE, growth: 1.0, longest: Duration::from_secs(60) };
+const RESCAN: Backoff = Backoff {
+    first: MIN_PAUSE,
+    growth: 1.0,
+    longest: Duration::from_secs(60),
+};
 
 struct Task<'a, K, V> {
     core: &'a Core<K, V>,
@@ -44,8 +48,14 @@ struct Task<'a, K, V> {
 
 pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     let Some((gate, keeper)) = &core.gate else { return };
-    let mut task =
-        Task { core: &core, gate, keeper, asked: None, not_before: Instant::now(), failing_since: None };
+    let mut task = Task {
+        core: &core,
+        gate,
+        keeper,
+        asked: None,
+        not_before: Instant::now(),
+        failing_since: None,
+    };
     loop {
         match &core.fleet {
             Some(fleet) if fleet.log.is_current(Instant::now()) => {
@@ -94,7 +104,11 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         if scans {
             self.scan().await;
         }
-        if scans || self.must_share() { self.share(fleet).await } else { Ok(()) }
+        if scans || self.must_share() {
+            self.share(fleet).await
+        } else {
+            Ok(())
+        }
     }
 
     fn is_trusted(&self) -> bool {
@@ -130,7 +144,9 @@ impl<K: Key, V: Value> Task<'_, K, V> {
                 tracing::debug!(retry_in = ?pause, "a scan failed");
                 self.not_before = Instant::now() + pause.max(began.elapsed());
                 *self.keeper.failure.lock() = Some(error.clone());
-                self.keeper.readiness.send_modify(|readiness| _ = readiness.get_or_insert(Err(error)));
+                self.keeper
+                    .readiness
+                    .send_modify(|readiness| _ = readiness.get_or_insert(Err(error)));
             }
         }
     }
@@ -140,7 +156,9 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         // The position is read first: the filter has all that was applied by then, doubts included.
         let position = fleet.log.progress().applied;
         let built = self.gate.built().filter(|built| self.gate.trusts(built));
-        let (Some(built), Some(view)) = (built, fleet.log.view()) else { return Ok(()) };
+        let (Some(built), Some(view)) = (built, fleet.log.view()) else {
+            return Ok(());
+        };
         let filter = &built.filter;
         let (scan_ended, scan_took) = (view.clock.to_redis(built.scan.ended), micros(built.scan.took));
         let offer = Offer {
@@ -152,18 +170,26 @@ impl<K: Key, V: Value> Task<'_, K, V> {
             scan_took,
         };
         offer.upload(&fleet.redis, &self.core.names, filter).await?;
-        fleet.log.append(&[Record::GateShared(offer.encode())], fleet.log.member).await?;
+        fleet
+            .log
+            .append(&[Record::GateShared(offer.encode())], fleet.log.member)
+            .await?;
         Ok(())
     }
 
     async fn adopt(&mut self, fleet: &Fleet<K, V>, offer: Offer) -> Result<()> {
-        let Some(view) = fleet.log.view() else { return Ok(()) };
+        let Some(view) = fleet.log.view() else {
+            return Ok(());
+        };
         let scan = Scanned {
             ended: view.clock.to_local(offer.scan_ended),
             took: Duration::from_micros(offer.scan_took).min(FOREVER),
         };
         let own = self.gate.built().filter(|built| self.gate.trusts(built));
-        if own.as_ref().is_some_and(|own| own.filter.seed == offer.seed || own.scan.ended >= scan.ended) {
+        if own
+            .as_ref()
+            .is_some_and(|own| own.filter.seed == offer.seed || own.scan.ended >= scan.ended)
+        {
             return Ok(());
         }
         let draft = self.gate.draft(offer.seed);
@@ -174,7 +200,11 @@ impl<K: Key, V: Value> Task<'_, K, V> {
         let mut position = offer.position;
         loop {
             let page = fleet.log.read(position).await?;
-            for (at, _, record) in page.records.filter(|_| page.floor <= offer.position).ok_or_else(outrun)? {
+            for (at, _, record) in page
+                .records
+                .filter(|_| page.floor <= offer.position)
+                .ok_or_else(outrun)?
+            {
                 if record == Record::GateDoubted {
                     return Err(outrun().into());
                 }

@@ -23,7 +23,11 @@ struct Sender<'a, K, V> {
 
 pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
     let Some(fleet) = &core.fleet else { return };
-    let mut sender = Sender { core: &core, fleet, delivered: Delivered::default() };
+    let mut sender = Sender {
+        core: &core,
+        fleet,
+        delivered: Delivered::default(),
+    };
     let incidents = || (fleet.redis.incidents(), core.counters.snapshot().log_gaps);
     let (mut handled, mut next_round) = (incidents(), Instant::now());
     loop {
@@ -51,7 +55,11 @@ pub(super) async fn run<K: Key, V: Value>(core: Arc<Core<K, V>>) {
 impl<K: Key, V: Value> Sender<'_, K, V> {
     async fn deliver(&mut self, batch: Batch) {
         let Fleet { log, outbox, .. } = self.fleet;
-        let cleared = if batch.clear { log.clear().await.map(drop) } else { Ok(()) };
+        let cleared = if batch.clear {
+            log.clear().await.map(drop)
+        } else {
+            Ok(())
+        };
         let mut failures = Vec::with_capacity(batch.ids.len());
         for ids in batch.ids.chunks(batcher::FULL) {
             let keys: Vec<_> = ids.iter().map(|id| (id.clone(), None)).collect();
@@ -75,7 +83,12 @@ impl<K: Key, V: Value> Sender<'_, K, V> {
             while keys.len() < batcher::FULL
                 && let Some(delivery) = deliveries.next()
             {
-                keys.extend(delivery.keys.ids().map(|id| (Id::copy_from_slice(id), Some(delivery.position))));
+                keys.extend(
+                    delivery
+                        .keys
+                        .ids()
+                        .map(|id| (Id::copy_from_slice(id), Some(delivery.position))),
+                );
             }
             let (failures, _) = self.send(&keys, ANYONE).await;
             let failed: Vec<_> = keys
@@ -97,12 +110,19 @@ impl<K: Key, V: Value> Sender<'_, K, V> {
         writer: u64,
     ) -> (Vec<Option<RedisError>>, Option<(Position, Vec<Record>)>) {
         let rows: Vec<_> = keys.iter().map(|(id, _)| self.core.names.row(id)).collect();
-        let deletes: Vec<_> = rows.iter().zip(keys).map(|(row, (_, before))| (&row[..], *before)).collect();
+        let deletes: Vec<_> = rows
+            .iter()
+            .zip(keys)
+            .map(|(row, (_, before))| (&row[..], *before))
+            .collect();
         let deleted = self.fleet.l2.delete(&deletes).await;
         // Also those whose shard is down: the other processes' L1 and gate must not wait for it.
         let records = Record::of_keys(keys.iter().map(|(id, _)| id));
         let logged = self.fleet.log.append(&records, writer).await;
-        let failures = deleted.into_iter().map(|deleted| deleted.and(logged.clone()).err()).collect();
+        let failures = deleted
+            .into_iter()
+            .map(|deleted| deleted.and(logged.clone()).err())
+            .collect();
         (failures, logged.ok().map(|position| (position, records)))
     }
 }

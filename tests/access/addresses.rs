@@ -18,14 +18,21 @@ async fn keys_go_to_the_numbered_database() {
     let server = Server::start();
     assert_works(&format!("{}/3", server.url())).await;
     let keyspace: String = server.command(&["INFO", "keyspace"]);
-    assert!(keyspace.contains("db3:") && !keyspace.contains("db0:"), "{keyspace}");
+    assert!(
+        keyspace.contains("db3:") && !keyspace.contains("db0:"),
+        "{keyspace}"
+    );
     assert_refused(&format!("{}/16", server.url()), &["DB index is out of range"]).await;
 }
 
 async fn assert_corrected(deployment: &Deployment, port: u16, schemes: &[&str], phrases: &[&str]) {
     for &scheme in schemes {
         let service = if scheme == "redis+sentinel" { "/cache" } else { "" };
-        assert_refused(&format!("{scheme}://{}:{port}{service}", deployment.host.address), phrases).await;
+        assert_refused(
+            &format!("{scheme}://{}:{port}{service}", deployment.host.address),
+            phrases,
+        )
+        .await;
     }
 }
 
@@ -49,7 +56,13 @@ async fn a_proxy_is_named_as_one() {
 async fn a_sentinel_a_master_and_a_replica_are_told_apart() {
     let deployment = Deployment::start(Kind::Sentinel);
     let schemes = ["redis", "redis+cluster", "redis+proxy"];
-    assert_corrected(&deployment, 27101, &schemes, &["is a sentinel", "`redis+sentinel://"]).await;
+    assert_corrected(
+        &deployment,
+        27101,
+        &schemes,
+        &["is a sentinel", "`redis+sentinel://"],
+    )
+    .await;
     let schemes = ["redis+sentinel", "redis+cluster"];
     assert_corrected(&deployment, 27001, &schemes, &["plain Redis server", "`redis://"]).await;
     assert_corrected(&deployment, 27002, &["redis"], &["is a replica", "its master"]).await;

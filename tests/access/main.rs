@@ -17,7 +17,9 @@ async fn until(what: &str, mut reached: impl AsyncFnMut() -> bool) {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(Duration::from_secs(30), poll).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+    timeout(Duration::from_secs(30), poll)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting until {what}"));
 }
 
 /// Rows 0 to 99 exist. With no L1, each hit shows that Redis works.
@@ -35,7 +37,10 @@ async fn until_from(source: Source, cache: &Cache<u64, u64>, id: u64) {
 }
 
 async fn assert_works(url: &str) {
-    let cache = builder(&Redis::connect(url).await.unwrap()).build().await.unwrap();
+    let cache = builder(&Redis::connect(url).await.unwrap())
+        .build()
+        .await
+        .unwrap();
     until_from(Source::L2, &cache, 1).await;
     cache.close().await.unwrap();
 }
@@ -44,7 +49,10 @@ async fn assert_works(url: &str) {
 async fn assert_refused(url: &str, phrases: &[&str]) -> String {
     let error = Redis::connect(url).await.expect_err(url);
     for phrase in phrases {
-        assert!(error.to_string().contains(phrase), "{url}: {phrase:?} is not in: {error}");
+        assert!(
+            error.to_string().contains(phrase),
+            "{url}: {phrase:?} is not in: {error}"
+        );
     }
     format!("{error} {error:?}")
 }

@@ -33,7 +33,8 @@ async fn the_named_permissions_are_enough(kind: Kind) {
     let deployment = Deployment::start(kind);
     let (url, rules) = ask_for_rules(&deployment).await;
     set_user(&deployment, &rules);
-    kind.servers().for_each(|server| deployment.command(server, &["ACL", "LOG", "RESET"]));
+    kind.servers()
+        .for_each(|server| deployment.command(server, &["ACL", "LOG", "RESET"]));
 
     let first = gated(&url, 0..100).await;
     first.ready().await.unwrap();
@@ -41,7 +42,10 @@ async fn the_named_permissions_are_enough(kind: Kind) {
     let second = gated(&url, 0..2_000).await;
     second.ready().await.unwrap();
     until_from(Source::Gate, &second, 1_000).await;
-    until("the budget is shared", async || first.health().fleet_size == Some(2)).await;
+    until("the budget is shared", async || {
+        first.health().fleet_size == Some(2)
+    })
+    .await;
     assert_eq!(first.get_many(0..50).await.unwrap().len(), 50);
     until_from(Source::L2, &second, 1).await;
     first.invalidate(&1).await.unwrap();
@@ -51,12 +55,22 @@ async fn the_named_permissions_are_enough(kind: Kind) {
     first.sync().await.unwrap();
     assert_eq!(second.lookup(&2).await.unwrap().source, Source::Loader);
     let locks = Locks::redis(&Redis::connect(&url).await.unwrap());
-    locks.try_lock("job").await.unwrap().unwrap().release().await.unwrap();
+    locks
+        .try_lock("job")
+        .await
+        .unwrap()
+        .unwrap()
+        .release()
+        .await
+        .unwrap();
     first.close().await.unwrap();
     second.close().await.unwrap();
 
     for server in kind.servers() {
-        assert_eq!(deployment.command::<Vec<redis::Value>>(server, &["ACL", "LOG"]), []);
+        assert_eq!(
+            deployment.command::<Vec<redis::Value>>(server, &["ACL", "LOG"]),
+            []
+        );
     }
 }
 
@@ -74,7 +88,15 @@ async fn the_named_permissions_are_enough_on_a_cluster() {
 async fn a_missing_permission_is_found_on_connecting() {
     let deployment = Deployment::start(Kind::Single);
     let (url, rules) = ask_for_rules(&deployment).await;
-    for missing in ["-@write", "-eval", "-evalsha", "-time", "-mget", "-xread", "resetkeys ~other:*"] {
+    for missing in [
+        "-@write",
+        "-eval",
+        "-evalsha",
+        "-time",
+        "-mget",
+        "-xread",
+        "resetkeys ~other:*",
+    ] {
         set_user(&deployment, &format!("{rules} {missing}"));
         assert_refused(&url, &["lacks a permission"]).await;
     }
@@ -84,9 +106,14 @@ async fn a_missing_permission_is_found_on_connecting() {
 async fn the_named_permissions_are_the_documented_ones_and_allow_no_harm() {
     let deployment = Deployment::start(Kind::Single);
     let (url, rules) = ask_for_rules(&deployment).await;
-    let documented =
-        include_str!("../../docs/deployments.md").split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(documented.contains(&format!("ACL SETUSER cofferdam on >password {rules} ```")), "{rules}");
+    let documented = include_str!("../../docs/deployments.md")
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    assert!(
+        documented.contains(&format!("ACL SETUSER cofferdam on >password {rules} ```")),
+        "{rules}"
+    );
 
     set_user(&deployment, &rules);
     crate::assert_works(&format!("{url}/3")).await;
@@ -100,7 +127,10 @@ async fn the_named_permissions_are_the_documented_ones_and_allow_no_harm() {
         let words = Vec::from_iter(line.split(' '));
         let reply = redis::cmd(words[0]).arg(&words[1..]).exec(&mut connection);
         assert_eq!(
-            reply.err().and_then(|error| error.code().map(String::from)).as_deref(),
+            reply
+                .err()
+                .and_then(|error| error.code().map(String::from))
+                .as_deref(),
             Some("NOPERM"),
             "{line}"
         );

@@ -17,7 +17,10 @@ impl Files {
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         files.write("ca", &authority.pem());
         for name in ["server", "client"] {
-            let (key, subject) = (KeyPair::generate().unwrap(), CertificateParams::new(["localhost".into()]));
+            let (key, subject) = (
+                KeyPair::generate().unwrap(),
+                CertificateParams::new(["localhost".into()]),
+            );
             files.write(name, &subject.unwrap().signed_by(&key, &authority).unwrap().pem());
             files.write(&format!("{name}-key"), &key.serialize_pem());
         }
@@ -34,15 +37,31 @@ impl Files {
 
     fn serve(&self, wants_certificate: &str) -> Server {
         let [ca, cert, key] = ["ca", "server", "server-key"].map(|name| self.path(name));
-        let ports = ["--port", "0", "--tls-port", "{port}", "--tls-auth-clients", wants_certificate];
-        let files = ["--tls-ca-cert-file", &ca, "--tls-cert-file", &cert, "--tls-key-file", &key];
+        let ports = [
+            "--port",
+            "0",
+            "--tls-port",
+            "{port}",
+            "--tls-auth-clients",
+            wants_certificate,
+        ];
+        let files = [
+            "--tls-ca-cert-file",
+            &ca,
+            "--tls-cert-file",
+            &cert,
+            "--tls-key-file",
+            &key,
+        ];
         Server::start_with(&[ports, files].concat())
     }
 
     /// With as many of the options `ca`, `cert` and `key` as there are `names`.
     fn url(&self, server: &Server, names: &[&str]) -> String {
         let options = ["?ca=", "&cert=", "&key="].iter().zip(names);
-        let options: String = options.map(|(option, name)| format!("{option}{}", self.path(name))).collect();
+        let options: String = options
+            .map(|(option, name)| format!("{option}{}", self.path(name)))
+            .collect();
         format!("rediss://localhost:{}{options}", server.address().port())
     }
 }
@@ -99,7 +118,10 @@ async fn an_unusable_pem_file_is_named_by_its_option() {
         (&["ca", "client"], "needs both"),
         (&["ca", "client-key", "client-key"], "`cert` must be"),
         (&["ca", "client", "client"], "`key` must be"),
-        (&["ca", "client", "server-key"], "do not make a client certificate"),
+        (
+            &["ca", "client", "server-key"],
+            "do not make a client certificate",
+        ),
     ] {
         assert_refused(&files.url(&server, names), &[phrase]).await;
     }

@@ -40,9 +40,18 @@ async fn every_process_gives_the_value_that_decodes(world: World) {
         #[serde(default)]
         user_roles: Vec<u8>,
     }
-    let loaded = (Account { roles: vec!["admin".into()] }, Renamed { user_roles: vec![1] }, Some(None::<u8>));
+    let loaded = (
+        Account {
+            roles: vec!["admin".into()],
+        },
+        Renamed { user_roles: vec![1] },
+        Some(None::<u8>),
+    );
     let decoded = (Account { roles: vec![] }, Renamed { user_roles: vec![] }, None);
-    let (a, b) = (constant(&world, loaded.clone()).await, constant(&world, loaded).await);
+    let (a, b) = (
+        constant(&world, loaded.clone()).await,
+        constant(&world, loaded).await,
+    );
     for (cache, source) in [(&a, Source::Loader), (&a, Source::L1), (&b, Source::L2)] {
         let found = cache.lookup(&1).await.unwrap();
         assert_eq!((found.value.as_deref(), found.source), (Some(&decoded), source));
@@ -50,7 +59,13 @@ async fn every_process_gives_the_value_that_decodes(world: World) {
 }
 
 async fn so_does_one_that_is_cut_off(mut world: World) {
-    let cache = constant(&world, Account { roles: vec!["admin".into()] }).await;
+    let cache = constant(
+        &world,
+        Account {
+            roles: vec!["admin".into()],
+        },
+    )
+    .await;
     world.kill();
     assert!(cache.get(&1).await.unwrap().unwrap().roles.is_empty());
 }
@@ -114,7 +129,10 @@ async fn source_after<A: Value + Clone, B: Value + Clone>(world: &World, written
 }
 
 async fn assert_strangers<A: Value + Clone, B: Value + Clone>(world: &World, old: A, new: B) {
-    let sources = [source_after(world, old.clone(), new.clone()).await, source_after(world, new, old).await];
+    let sources = [
+        source_after(world, old.clone(), new.clone()).await,
+        source_after(world, new, old).await,
+    ];
     assert_eq!(sources, [Source::Loader; 2], "{}", std::any::type_name::<B>());
 }
 
@@ -134,7 +152,12 @@ async fn an_entry_with_other_fields_is_a_miss(world: World) {
     assert_strangers(&world, old(), new()).await;
     assert_strangers(&world, old(), Skipping::default()).await;
     assert_strangers(&world, new(), Renamed::default()).await;
-    assert_strangers(&world, HashMap::from([(1, [Some(old())])]), HashMap::from([(1, [Some(new())])])).await;
+    assert_strangers(
+        &world,
+        HashMap::from([(1, [Some(old())])]),
+        HashMap::from([(1, [Some(new())])]),
+    )
+    .await;
     assert_strangers(&world, old::Flattened::default(), new::Flattened::default()).await;
     assert_strangers(&world, old::Tagged::Person(old()), new::Tagged::Person(new())).await;
     assert_strangers(&world, old::Untagged::Person(old()), new::Untagged::Person(new())).await;
@@ -147,8 +170,13 @@ async fn an_entry_with_the_same_fields_is_a_hit(world: World) {
         banned_at: Option<u64>,
         id: u64,
     }
-    assert_eq!(source_after(&world, new::User::default(), ReorderedAndWidened::default()).await, Source::L2);
-    let table: HashMap<_, _> = (0..100).map(|id| (id.to_string(), (id % 2 == 0).then_some(id))).collect();
+    assert_eq!(
+        source_after(&world, new::User::default(), ReorderedAndWidened::default()).await,
+        Source::L2
+    );
+    let table: HashMap<_, _> = (0..100)
+        .map(|id| (id.to_string(), (id % 2 == 0).then_some(id)))
+        .collect();
     assert_eq!(source_after(&world, table.clone(), table).await, Source::L2);
 }
 
@@ -158,10 +186,19 @@ async fn a_lifetime_is_chosen_once(world: World) {
     let asked = Arc::new(AtomicUsize::new(0));
     let countdown = |settings: Settings| {
         let asked = asked.clone();
-        settings.ttl_with(move |_| if asked.fetch_add(1, SeqCst) == 0 { 60 * SECOND } else { Duration::ZERO })
+        settings.ttl_with(move |_| {
+            if asked.fetch_add(1, SeqCst) == 0 {
+                60 * SECOND
+            } else {
+                Duration::ZERO
+            }
+        })
     };
     let fleet = world.fleet(2, countdown).await;
-    assert_eq!([source(&fleet[0], 1).await, source(&fleet[1], 1).await], [Source::Loader, Source::L2]);
+    assert_eq!(
+        [source(&fleet[0], 1).await, source(&fleet[1], 1).await],
+        [Source::Loader, Source::L2]
+    );
     assert_eq!((asked.load(SeqCst), world.db.queries()), (1, 1));
 }
 
@@ -169,13 +206,27 @@ async fn a_lifetime_is_chosen_once(world: World) {
 async fn ignoring_case(world: &World) -> Cache<String, u8> {
     let select = async |names: Vec<String>| {
         let names = names.iter().map(|name| name.trim_end().to_lowercase());
-        io::Result::Ok(names.filter(|name| name == "alice" || name == "bob").map(|name| (name, 1)).collect())
+        io::Result::Ok(
+            names
+                .filter(|name| name == "alice" || name == "bob")
+                .map(|name| (name, 1))
+                .collect(),
+        )
     };
-    world.builder("rows").await.batch_loader(select).build().await.unwrap()
+    world
+        .builder("rows")
+        .await
+        .batch_loader(select)
+        .build()
+        .await
+        .unwrap()
 }
 
 fn assert_misspelt<T: std::fmt::Debug>(answer: Result<T, Error>) {
-    assert!(matches!(&answer, Err(Error::Key(cause)) if cause.contains("not asked for")), "{answer:?}");
+    assert!(
+        matches!(&answer, Err(Error::Key(cause)) if cause.contains("not asked for")),
+        "{answer:?}"
+    );
 }
 
 async fn a_key_that_came_back_in_another_spelling_is_not_absent(world: World) {
@@ -193,16 +244,35 @@ async fn a_key_is_not_absent_for_sharing_a_batch_with_its_twin(world: World) {
 
     // Where case does matter, the twin is absent after all.
     let select = async |names: Vec<String>| {
-        io::Result::Ok(names.into_iter().filter(|name| name == "alice").map(|name| (name, 1)).collect())
+        io::Result::Ok(
+            names
+                .into_iter()
+                .filter(|name| name == "alice")
+                .map(|name| (name, 1))
+                .collect(),
+        )
     };
-    let exact: Cache<String, u8> = Cache::builder("exact").batch_loader(select).build().await.unwrap();
-    assert_eq!(exact.get_many(["alice", "Alicé", "carol"].map(String::from)).await.unwrap().len(), 1);
+    let exact: Cache<String, u8> = Cache::builder("exact")
+        .batch_loader(select)
+        .build()
+        .await
+        .unwrap();
+    assert_eq!(
+        exact
+            .get_many(["alice", "Alicé", "carol"].map(String::from))
+            .await
+            .unwrap()
+            .len(),
+        1
+    );
     assert_eq!(exact.stats().loads, 2);
 }
 
 async fn get_and_get_many_agree_on_a_row_that_the_gate_does_not_know(world: World) {
     world.db.fill([1]);
-    let cache = world.cache_with(|settings| world.gated(settings).rebuild_every(SECOND)).await;
+    let cache = world
+        .cache_with(|settings| world.gated(settings).rebuild_every(SECOND))
+        .await;
     cache.ready().await.unwrap();
     read(&cache, 1).await;
     world.db.delete(1);

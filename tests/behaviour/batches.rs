@@ -36,7 +36,11 @@ async fn only_the_missing_keys_are_loaded(world: World) {
     assert_eq!(count(&cache, 5..10).await, 3);
     assert_eq!(count(&cache, 0..10).await, 8);
     assert_eq!(loaded_ids(&world), Vec::from_iter(0..10));
-    assert!(world.db.queries() <= 2 * world.lanes(), "{:?}", world.db.batches());
+    assert!(
+        world.db.queries() <= 2 * world.lanes(),
+        "{:?}",
+        world.db.batches()
+    );
 }
 
 async fn a_batch_keeps_to_its_size(world: World) {

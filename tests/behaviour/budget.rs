@@ -122,7 +122,9 @@ async fn a_refusal_is_not_cached_and_leaves_nothing_behind(world: World) {
 async fn loads_at_once_are_capped(world: World) {
     let latency = 100 * MILLISECOND;
     world.db.set_latency(latency);
-    let cache = world.cache_with(|settings| settings.max_concurrent_loads(3)).await;
+    let cache = world
+        .cache_with(|settings| settings.max_concurrent_loads(3))
+        .await;
     let start = Instant::now();
     count(&cache, 0..12).await;
     let started = [1, 2, 3].map(|round| world.db.queries_before(start + round * latency));

@@ -38,7 +38,10 @@ async fn closing_delivers_what_is_pending(world: World) {
 
 async fn closing_gives_up_leases_and_the_share_of_the_budget(world: World) {
     let fleet = world.fleet(2, |settings| settings.rate_limit(100)).await;
-    until("both are counted", async || fleet[1].health().fleet_size == Some(2)).await;
+    until("both are counted", async || {
+        fleet[1].health().fleet_size == Some(2)
+    })
+    .await;
     let mut hold = world.db.hold();
     let caller = spawn_get(&fleet[0], 1);
     hold.reached().await;
@@ -79,14 +82,19 @@ async fn closing_does_not_wait_for_a_frozen_redis(world: World) {
 }
 
 async fn dropping_the_last_handle_ends_tasks_and_connections(world: World) {
-    let cache = world.cache_with(|settings| world.gated(settings).rate_limit(100)).await;
+    let cache = world
+        .cache_with(|settings| world.gated(settings).rate_limit(100))
+        .await;
     cache.ready().await.unwrap();
     announce(&cache, 1).await;
     read(&cache, 1).await;
     assert!(world.connections() > 0);
     drop(cache);
     let tasks = || Handle::current().metrics().num_alive_tasks();
-    until("nothing is left", async || tasks() == 0 && world.connections() == 0).await;
+    until("nothing is left", async || {
+        tasks() == 0 && world.connections() == 0
+    })
+    .await;
 }
 
 async fn closing_is_not_held_up_by_a_stream_of_invalidations(world: World) {

@@ -37,13 +37,21 @@ async fn a_caller_that_leaves_during_the_commit_still_invalidates(world: World) 
     assert_eq!(read(&a, 1).await, "old");
     drop(a);
     hold.release();
-    until("the other process has the new row", async || read(&b, 1).await == "new").await;
+    until("the other process has the new row", async || {
+        read(&b, 1).await == "new"
+    })
+    .await;
 }
 
 async fn a_commit_that_fails_or_panics_invalidates_too(world: World) {
     let [cache, _] = cached(&world).await;
     world.db.write(1, "failed");
-    assert_eq!(cache.invalidate_after([1], async { Err::<(), _>("no reply") }).await, Err("no reply"));
+    assert_eq!(
+        cache
+            .invalidate_after([1], async { Err::<(), _>("no reply") })
+            .await,
+        Err("no reply")
+    );
     assert_eq!(read(&cache, 1).await, "failed");
 
     world.db.write(1, "panicked");
@@ -65,6 +73,9 @@ async fn closing_waits_for_a_commit(world: World) {
     tokio::join!(a.close(), release).0.unwrap();
     assert_eq!(a.stats().invalidations, 1);
     if world.has_redis() {
-        until("the other process has the new row", async || read(&b, 1).await == "new").await;
+        until("the other process has the new row", async || {
+            read(&b, 1).await == "new"
+        })
+        .await;
     }
 }

@@ -32,16 +32,27 @@ async fn a_failure_that_a_stale_value_hides_is_made_known(world: World) {
         reported.lock().push(format!("{error:#}"));
         panic!("the report panics, as the test asked");
     };
-    let cache =
-        world.cache_with(|settings| settings.ttl(SECOND).stale_for(60 * SECOND).on_load_error(report)).await;
+    let cache = world
+        .cache_with(|settings| settings.ttl(SECOND).stale_for(60 * SECOND).on_load_error(report))
+        .await;
     read(&cache, 1).await;
     sleep(2 * SECOND).await;
     world.db.hold().end(Outcome::Fail);
     assert_eq!(read(&cache, 1).await, row(1));
 
     until("it is known", async || !cache.health().is_healthy()).await;
-    assert!(cache.health().load_error.unwrap().downcast_ref::<io::Error>().is_some());
-    assert_eq!(*reports.lock(), ["loading from the database failed: the database is down"]);
+    assert!(
+        cache
+            .health()
+            .load_error
+            .unwrap()
+            .downcast_ref::<io::Error>()
+            .is_some()
+    );
+    assert_eq!(
+        *reports.lock(),
+        ["loading from the database failed: the database is down"]
+    );
     read(&cache, 2).await;
     assert!(cache.health().is_healthy() && cache.health().load_error.is_none());
 }
@@ -87,20 +98,32 @@ async fn each_cause_is_printed_once(_: World) {
     let wrapped = passed_on(anyhow::Error::new(Banned).context("in the query")).await;
     for (error, causes) in [(typed, "banned"), (wrapped, "in the query: banned")] {
         let text = format!("loading from the database failed: {causes}");
-        assert_eq!([format!("{error:#}"), format!("{:#}", anyhow::Error::new(error))], [&*text; 2]);
+        assert_eq!(
+            [format!("{error:#}"), format!("{:#}", anyhow::Error::new(error))],
+            [&*text; 2]
+        );
     }
 }
 
 const REFUSAL: Error = Error::Overloaded { retry_after: LEASE };
 
 async fn an_inner_caches_refusal_or_timeout_is_the_outer_ones(_: World) {
-    assert!(matches!(passed_on(REFUSAL).await, Error::Overloaded { retry_after: LEASE }));
-    assert!(matches!(passed_on(anyhow::Error::new(Error::Timeout)).await, Error::Timeout));
+    assert!(matches!(
+        passed_on(REFUSAL).await,
+        Error::Overloaded { retry_after: LEASE }
+    ));
+    assert!(matches!(
+        passed_on(anyhow::Error::new(Error::Timeout)).await,
+        Error::Timeout
+    ));
     #[cfg(feature = "http")]
     for (inner, status, retry_after) in [(REFUSAL, 503, Some("2")), (Error::Timeout, 504, None)] {
         let outer = passed_on(anyhow::Error::new(inner).context("in the join")).await;
         let response = axum::response::IntoResponse::into_response(outer);
-        let header = response.headers().get("retry-after").map(|value| value.to_str().unwrap());
+        let header = response
+            .headers()
+            .get("retry-after")
+            .map(|value| value.to_str().unwrap());
         assert_eq!((response.status().as_u16(), header), (status, retry_after));
     }
 }
@@ -111,7 +134,11 @@ async fn warming_does_not_repeat_a_load_that_was_refused_inside(world: World) {
         Err(REFUSAL)
     };
     let cache = world.cache_with(|settings| settings.loader(refused)).await;
-    assert!(patiently("warming ends", cache.warm([1]).into_future()).await.is_err());
+    assert!(
+        patiently("warming ends", cache.warm([1]).into_future())
+            .await
+            .is_err()
+    );
     assert_eq!(cache.stats().loads, 1);
 }
 
@@ -148,11 +175,15 @@ async fn loads_that_wait_for_each_other_fail_at_once(world: World) {
             }
         };
         let fleet = nesting(&world, processes, ring).await;
-        let callers =
-            (first..first + length).zip(fleet.iter().cycle()).map(|(id, cache)| spawn_get(cache, id));
+        let callers = (first..first + length)
+            .zip(fleet.iter().cycle())
+            .map(|(id, cache)| spawn_get(cache, id));
         for answer in answers(callers).await {
             let error = answer.unwrap_err();
-            assert!(matches!(error.downcast_ref(), Some(Error::Cycle)), "{length} on {processes}: {error:?}");
+            assert!(
+                matches!(error.downcast_ref(), Some(Error::Cycle)),
+                "{length} on {processes}: {error:?}"
+            );
         }
     }
 }
@@ -163,10 +194,22 @@ async fn loads_that_share_an_inner_one_are_no_cycle(world: World) {
     let db = world.db.clone();
     let chain = move |cache: Rows, id: u64| {
         let query = db.loader();
-        async move { if id == 0 { Ok(query(0).await.unwrap()) } else { get(&cache, id / 2).await } }
+        async move {
+            if id == 0 {
+                Ok(query(0).await.unwrap())
+            } else {
+                get(&cache, id / 2).await
+            }
+        }
     };
     let fleet = nesting(&world, 3, chain).await;
-    for answer in answers((0..12).zip(fleet.iter().cycle()).map(|(id, cache)| spawn_get(cache, id))).await {
+    for answer in answers(
+        (0..12)
+            .zip(fleet.iter().cycle())
+            .map(|(id, cache)| spawn_get(cache, id)),
+    )
+    .await
+    {
         assert_eq!(answer.unwrap(), Some(row(0)));
     }
     assert_eq!(world.db.queries(), 1);

@@ -76,7 +76,9 @@ async fn a_panic_reaches_every_waiter_and_frees_the_key(world: World) {
 async fn share_a_bad_outcome(world: World, outcome: Outcome) {
     world.db.fill([1]);
     // With one permit, the last read also shows that it was given back.
-    let cache = world.cache_with(|settings| settings.max_concurrent_loads(1)).await;
+    let cache = world
+        .cache_with(|settings| settings.max_concurrent_loads(1))
+        .await;
     let hold = world.db.hold();
     let waiters = crowd(&cache, 1, 100).await;
     hold.end(outcome);
@@ -102,7 +104,9 @@ async fn an_absence_reaches_every_waiter(world: World) {
 
 async fn a_load_that_never_ends_is_dropped_and_not_cached(world: World) {
     world.db.fill([1]);
-    let cache = world.cache_with(|settings| settings.load_timeout(SECOND).max_concurrent_loads(1)).await;
+    let cache = world
+        .cache_with(|settings| settings.load_timeout(SECOND).max_concurrent_loads(1))
+        .await;
     let hold = world.db.hold();
     assert!(matches!(cache.get(&1).await, Err(Error::Timeout)));
     until("the load is dropped", async || hold.is_abandoned()).await;
@@ -112,7 +116,9 @@ async fn a_load_that_never_ends_is_dropped_and_not_cached(world: World) {
 async fn the_loaders_error_is_the_source(world: World) {
     world.db.go_down();
     let error = world.cache().await.get(&1).await.unwrap_err();
-    let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    let source = error
+        .source()
+        .and_then(|source| source.downcast_ref::<io::Error>());
     assert_eq!(source.unwrap().to_string(), "the database is down");
 }
 

@@ -6,7 +6,10 @@ use support::relay::{Direction, Flow};
 use support::*;
 use tokio::time::sleep;
 
-one_server!(a_follower_that_panics_is_started_again, a_distant_redis_is_not_taken_for_a_lost_one);
+one_server!(
+    a_follower_that_panics_is_started_again,
+    a_distant_redis_is_not_taken_for_a_lost_one
+);
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "u64")]

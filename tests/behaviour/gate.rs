@@ -26,7 +26,9 @@ without_redis!(
 
 /// A cache whose gate is built, and which keeps nothing locally that could answer in its place.
 async fn gated(world: &World, adjust: impl FnOnce(Settings) -> Settings) -> Rows {
-    let cache = world.batching(|settings| adjust(world.gated(settings).local_capacity(0))).await;
+    let cache = world
+        .batching(|settings| adjust(world.gated(settings).local_capacity(0)))
+        .await;
     cache.ready().await.unwrap();
     cache
 }

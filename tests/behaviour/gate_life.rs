@@ -87,12 +87,16 @@ async fn a_newcomer_takes_the_gate_as_it_is_whatever_its_own_settings(mut world:
     let _quiet = world.quiet().await;
     world.db.fill(0..900);
     // Large enough to travel in several chunks.
-    let first = world.batching(|settings| strict(world.gated(settings)).expected_keys(100_000)).await;
+    let first = world
+        .batching(|settings| strict(world.gated(settings)).expected_keys(100_000))
+        .await;
     first.ready().await.unwrap();
     world.db.fill(900..1_000);
     first.invalidate_many(900..1_000).await.unwrap();
 
-    let second = world.batching(|settings| world.gated(settings).expected_keys(10_000)).await;
+    let second = world
+        .batching(|settings| world.gated(settings).expected_keys(10_000))
+        .await;
     second.ready().await.unwrap();
     assert_eq!(second.stats().gate_scans, 0);
     assert_eq!(second.health().gate_bytes, first.health().gate_bytes);
@@ -120,8 +124,10 @@ async fn assert_survives(mut world: World, lose: impl FnOnce(&mut World)) {
     lose(&mut world);
     let lost = Instant::now();
     world.db.fill([100]);
-    until("it is announced", async || fleet[0].invalidate(&100).await.and(fleet[0].sync().await).is_ok())
-        .await;
+    until("it is announced", async || {
+        fleet[0].invalidate(&100).await.and(fleet[0].sync().await).is_ok()
+    })
+    .await;
     fleet.push(world.cache_with(|settings| strict(world.gated(settings))).await);
     for cache in &fleet {
         assert_eq!(count(cache, 0..101).await, 101);
@@ -152,7 +158,9 @@ async fn a_filter_evicted_on_its_way_is_never_used(world: World) {
     let (cache, relay) = world.relayed_with(|settings| strict(world.gated(settings))).await;
     cache.ready().await.unwrap();
     let scans = Database::default();
-    let peer = world.cache_with(|settings| pausing(&world, &scans, settings).rebuild_every(SECOND)).await;
+    let peer = world
+        .cache_with(|settings| pausing(&world, &scans, settings).rebuild_every(SECOND))
+        .await;
     peer.ready().await.unwrap();
 
     relay.set(Direction::Requests, Flow::HoldAt(&["GET", "gate:0"]));
@@ -167,7 +175,9 @@ async fn a_filter_evicted_on_its_way_is_never_used(world: World) {
 
 async fn after_a_gap_the_gate_says_maybe_until_it_is_rebuilt(world: World) {
     let scans = Database::default();
-    let cache = world.cache_with(|settings| pausing(&world, &scans, settings)).await;
+    let cache = world
+        .cache_with(|settings| pausing(&world, &scans, settings))
+        .await;
     cache.ready().await.unwrap();
     let mut rebuild = scans.hold();
     // Its announcement may have been in the part of the log that is lost.
@@ -185,7 +195,11 @@ async fn after_a_gap_the_gate_says_maybe_until_it_is_rebuilt(world: World) {
 async fn a_rebuild_keeps_old_rows_and_those_made_meanwhile(world: World) {
     world.db.fill(0..100);
     let scans = Database::default();
-    let fleet = world.fleet(2, |settings| pausing(&world, &scans, settings).rebuild_every(SECOND)).await;
+    let fleet = world
+        .fleet(2, |settings| {
+            pausing(&world, &scans, settings).rebuild_every(SECOND)
+        })
+        .await;
     trusted(&fleet).await;
     let mut rebuild = scans.hold();
     rebuild.reached().await;
@@ -205,7 +219,11 @@ async fn a_rebuild_keeps_old_rows_and_those_made_meanwhile(world: World) {
 async fn a_rebuild_that_fails_halfway_is_never_used(world: World) {
     world.db.fill(0..100);
     let scans = Database::default();
-    let fleet = world.fleet(2, |settings| pausing(&world, &scans, settings).rebuild_every(SECOND)).await;
+    let fleet = world
+        .fleet(2, |settings| {
+            pausing(&world, &scans, settings).rebuild_every(SECOND)
+        })
+        .await;
     trusted(&fleet).await;
     scans.go_down();
     let has_failed = |cache: &Rows| cache.health().gate_error.is_some();
@@ -215,7 +233,9 @@ async fn a_rebuild_that_fails_halfway_is_never_used(world: World) {
 
 async fn the_gate_grows_with_the_table(world: World) {
     world.db.fill(0..500);
-    let cache = world.batching(|settings| world.gated(settings).local_capacity(0)).await;
+    let cache = world
+        .batching(|settings| world.gated(settings).local_capacity(0))
+        .await;
     cache.ready().await.unwrap();
     let small = cache.health().gate_bytes;
     world.db.fill(500..5_000);
@@ -265,7 +285,9 @@ async fn the_audit_finds_a_row_that_nobody_announced(world: World) {
 
 async fn the_gate_is_rebuilt_on_schedule(world: World) {
     world.db.fill([1]);
-    let cache = world.cache_with(|settings| strict(world.gated(settings)).rebuild_every(60 * SECOND)).await;
+    let cache = world
+        .cache_with(|settings| strict(world.gated(settings)).rebuild_every(60 * SECOND))
+        .await;
     cache.ready().await.unwrap();
     world.db.delete(1);
     assert_eq!(source(&cache, 1).await, Source::Loader);
@@ -281,10 +303,17 @@ async fn the_audit_costs_a_query_a_second_and_raises_no_false_alarm(world: World
         assert_eq!(source(&cache, id).await, Source::Gate);
         sleep(10 * MILLISECOND).await;
     }
-    assert!((15..=20).contains(&world.db.queries()), "{} queries in 20 s", world.db.queries());
+    assert!(
+        (15..=20).contains(&world.db.queries()),
+        "{} queries in 20 s",
+        world.db.queries()
+    );
     sleep(10 * SECOND).await;
     let audited = world.db.batches().concat();
-    assert!(audited.is_sorted_by(|earlier, later| earlier < later), "a key came round again: {audited:?}");
+    assert!(
+        audited.is_sorted_by(|earlier, later| earlier < later),
+        "a key came round again: {audited:?}"
+    );
 
     // The audit reads this row between its commit and its announcement.
     assert_eq!(source(&cache, ABSENT).await, Source::Gate);
@@ -307,6 +336,10 @@ async fn a_source_that_keeps_leaving_rows_out_is_scanned_ever_less_often(world: 
         found += usize::from(cache.get(&1).await.unwrap() == Some(Arc::new(row(1))));
         sleep(SECOND).await;
     }
-    assert!((3..=6).contains(&cache.stats().gate_scans), "{} scans", cache.stats().gate_scans);
+    assert!(
+        (3..=6).contains(&cache.stats().gate_scans),
+        "{} scans",
+        cache.stats().gate_scans
+    );
     assert!(found > 950, "the row was found {found} times in 1,000");
 }

@@ -21,7 +21,9 @@ async fn assert_stays_warm(mut world: World, flood: usize) {
     let _quiet = world.quiet().await;
     world.db.fill([HOT]);
     world.db.set_latency(100 * MILLISECOND);
-    let fleet = world.fleet(4, |settings| settings.ttl(2 * SECOND).rate_limit(100)).await;
+    let fleet = world
+        .fleet(4, |settings| settings.ttl(2 * SECOND).rate_limit(100))
+        .await;
     join_all(fleet.iter().map(|cache| read(cache, HOT))).await;
 
     let (end, mut ticks, mut others) = (Instant::now() + 10 * SECOND, interval(10 * MILLISECOND), 0u64..);
@@ -54,8 +56,9 @@ async fn a_flood_of_other_keys_does_not_starve_a_hot_key(world: World) {
 async fn the_budget_goes_first_to_what_is_most_wanted(world: World) {
     let [blocking, warmed, ordinary, crowded] = [1, 2, 3, 4];
     world.db.fill([HOT]);
-    let cache =
-        world.cache_with(|settings| settings.ttl(10 * SECOND).jitter(0.0).max_concurrent_loads(1)).await;
+    let cache = world
+        .cache_with(|settings| settings.ttl(10 * SECOND).jitter(0.0).max_concurrent_loads(1))
+        .await;
     for _ in 0..10 {
         read(&cache, HOT).await;
     }
@@ -72,7 +75,10 @@ async fn the_budget_goes_first_to_what_is_most_wanted(world: World) {
         hold.release();
     });
     warming.unwrap();
-    assert_eq!(world.db.batches().concat()[1..], [blocking, HOT, crowded, ordinary, warmed]);
+    assert_eq!(
+        world.db.batches().concat()[1..],
+        [blocking, HOT, crowded, ordinary, warmed]
+    );
 }
 
 async fn lasting_overload_is_refused_early_so_that_the_admitted_stay_fast(world: World) {
@@ -89,7 +95,12 @@ async fn lasting_overload_is_refused_early_so_that_the_admitted_stay_fast(world:
     assert!(cache.health().overloaded);
 
     let mut admitted = 0;
-    for (answer, took) in join_all(callers).await.into_iter().skip(2_000).map(Result::unwrap) {
+    for (answer, took) in join_all(callers)
+        .await
+        .into_iter()
+        .skip(2_000)
+        .map(Result::unwrap)
+    {
         assert!(took < 200 * MILLISECOND, "{answer:?} took {took:?}");
         assert!(matches!(answer, Ok(_) | Err(Error::Overloaded { .. })));
         admitted += usize::from(answer.is_ok());

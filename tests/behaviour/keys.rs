@@ -58,7 +58,21 @@ async fn integers_are_keys(world: World) {
 }
 
 async fn any_text_is_a_key(world: World) {
-    let keys = ["", " ", "a", "A", "\"a\"", "{a}", "{}", "}{", "a\r\nb", "a\\r\\nb", "\0", "*", "日本語"];
+    let keys = [
+        "",
+        " ",
+        "a",
+        "A",
+        "\"a\"",
+        "{a}",
+        "{}",
+        "}{",
+        "a\r\nb",
+        "a\\r\\nb",
+        "\0",
+        "*",
+        "日本語",
+    ];
     exercise(world, &keys.map(String::from)).await;
 }
 

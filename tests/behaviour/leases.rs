@@ -50,7 +50,9 @@ async fn a_failed_load_gives_the_lease_back(world: World) {
 }
 
 async fn a_load_that_never_ends_loses_the_lease(world: World) {
-    let cache = world.cache_with(|settings| settings.load_timeout(LEASE * 3 / 4)).await;
+    let cache = world
+        .cache_with(|settings| settings.load_timeout(LEASE * 3 / 4))
+        .await;
     let _hold = world.db.hold();
     cache.get(&1).await.unwrap_err();
     assert_given_back(&world, 1).await;

@@ -41,7 +41,10 @@ fn assert_spread(lifetimes: impl IntoIterator<Item = Duration>) {
         *by_second.entry(lifetime.as_secs()).or_insert(0) += 1;
     }
     assert_eq!(by_second.values().sum::<u64>(), KEYS);
-    assert!(by_second.values().all(|&keys| keys <= KEYS * 8 / 100), "{by_second:?}");
+    assert!(
+        by_second.values().all(|&keys| keys <= KEYS * 8 / 100),
+        "{by_second:?}"
+    );
 }
 
 async fn expiries_in_redis_are_spread(world: World) {
@@ -115,7 +118,10 @@ async fn an_absence_has_its_own_lifetime_in_redis(world: World) {
     let cache = world.cache_with(|settings| settings.null_ttl(20 * SECOND)).await;
     read(&cache, 1).await;
     let lifetimes = Vec::from_iter(world.lifetimes().into_values());
-    assert!(matches!(lifetimes[..], [left] if LEASE < left && left <= 20 * SECOND), "{lifetimes:?}");
+    assert!(
+        matches!(lifetimes[..], [left] if LEASE < left && left <= 20 * SECOND),
+        "{lifetimes:?}"
+    );
 }
 
 async fn a_row_in_use_is_refreshed_before_it_expires(world: World) {

@@ -22,7 +22,10 @@ async fn assert_loss_is_noticed(mut world: World, lose: impl FnOnce(&mut World))
     world.db.write(1, "new");
     lose(&mut world);
     for cache in [&a, &b] {
-        until("the gap is seen", async || cache.health().log_gaps > 0 && is_connected(cache)).await;
+        until("the gap is seen", async || {
+            cache.health().log_gaps > 0 && is_connected(cache)
+        })
+        .await;
         until("the old row is gone", async || read(cache, 1).await == "new").await;
     }
     world.db.write(1, "newer");
@@ -76,7 +79,10 @@ async fn a_load_whose_lease_was_evicted_stores_nothing(world: World) {
     assert_eq!(read(&b, 1).await, "new");
     hold.release();
     assert_eq!(slow.await.unwrap().unwrap().unwrap(), "old");
-    assert_eq!([read(&a, 1).await, read(&world.cache().await, 1).await], ["new", "new"]);
+    assert_eq!(
+        [read(&a, 1).await, read(&world.cache().await, 1).await],
+        ["new", "new"]
+    );
 }
 
 async fn a_load_survives_the_loss_of_the_scripts(world: World) {

@@ -39,23 +39,36 @@ async fn assert_budget_holds(world: &mut World, fleet: &[Rows], mut midway: impl
     for (id, cache) in (0..10_000).zip(fleet.iter().cycle()) {
         if id % 10 == 0 {
             ticks.tick().await;
-            assert!(fleet.iter().all(|cache| matches!(cache.get(&HOT).now_or_never(), Some(Ok(_)))));
+            assert!(
+                fleet
+                    .iter()
+                    .all(|cache| matches!(cache.get(&HOT).now_or_never(), Some(Ok(_))))
+            );
         }
         if id == 5_000 {
             midway(world);
         }
         let (cache, asked) = (cache.clone(), Instant::now());
-        callers.push(tokio::spawn(async move { (get(&cache, id).await, asked, Instant::now()) }));
+        callers.push(tokio::spawn(async move {
+            (get(&cache, id).await, asked, Instant::now())
+        }));
     }
     let (mut answered, mut slowest) = (0, Duration::ZERO);
     for caller in callers {
         let (answer, asked, ended) = caller.await.unwrap();
-        assert!(matches!(answer, Ok(_) | Err(Error::Overloaded { .. })), "{answer:?}");
+        assert!(
+            matches!(answer, Ok(_) | Err(Error::Overloaded { .. })),
+            "{answer:?}"
+        );
         answered += usize::from(answer.is_ok() && ended < end);
         slowest = slowest.max(ended - asked);
     }
     let queries = world.db.queries_before(end) - before;
-    println!("a second: {} queries, {} answered; slowest get: {slowest:.2?}", queries / 5, answered / 5);
+    println!(
+        "a second: {} queries, {} answered; slowest get: {slowest:.2?}",
+        queries / 5,
+        answered / 5
+    );
     assert!(queries <= 220 * 5 && answered >= 120 * 5 && slowest <= TIMEOUT);
 }
 
@@ -74,7 +87,10 @@ async fn the_budget_holds_while_redis_is_frozen_then_killed(mut world: World) {
     assert_budget_holds(&mut world, &fleet, World::kill).await;
 
     world.restart();
-    let healed = within(5 * SECOND, "all are back", async || fleet.iter().all(is_connected)).await;
+    let healed = within(5 * SECOND, "all are back", async || {
+        fleet.iter().all(is_connected)
+    })
+    .await;
     println!("healed in {healed:.2?}");
     assert_eq!(source(&fleet[0], HOT - 1).await, Source::Loader);
     assert_eq!(source(&fleet[1], HOT - 1).await, Source::L2);
@@ -100,7 +116,9 @@ async fn the_budget_holds_while_redis_evicts_every_key(mut world: World) {
     world.configure("maxmemory-policy", "allkeys-lru");
     world.configure("maxmemory", "1");
     let start = Instant::now();
-    let callers = (0..300).zip(fleet.iter().cycle()).map(|(id, cache)| spawn_get(cache, id));
+    let callers = (0..300)
+        .zip(fleet.iter().cycle())
+        .map(|(id, cache)| spawn_get(cache, id));
     assert!(answers(callers).await.iter().all(Result::is_ok));
     let queries = world.db.queries_before(start + SECOND);
     println!("{queries} queries in the first second");
@@ -135,13 +153,20 @@ async fn misses_stop_waiting_for_a_frozen_redis(world: World) {
 }
 
 async fn a_short_timeout_holds_while_redis_is_frozen(world: World) {
-    let cache = world.cache_with(|settings| settings.timeout(50 * MILLISECOND)).await;
+    let cache = world
+        .cache_with(|settings| settings.timeout(50 * MILLISECOND))
+        .await;
     world.freeze();
     assert!(matches!(get(&cache, 1).await, Err(Error::Timeout)));
 }
 
 async fn the_defences_of_one_process_hold_without_redis(mut world: World) {
-    let limited = |settings: Settings| settings.rate_limit(100).max_concurrent_loads(4).timeout(2 * SECOND);
+    let limited = |settings: Settings| {
+        settings
+            .rate_limit(100)
+            .max_concurrent_loads(4)
+            .timeout(2 * SECOND)
+    };
     let cache = world.cache_with(limited).await;
     world.kill();
     until_cut_off(&cache).await;
@@ -158,7 +183,10 @@ async fn the_defences_of_one_process_hold_without_redis(mut world: World) {
 
     assert!(answers(hot).await.iter().all(Result::is_ok));
     let flood = answers(flood).await;
-    let refused = flood.iter().filter(|answer| matches!(answer, Err(Error::Overloaded { .. }))).count();
+    let refused = flood
+        .iter()
+        .filter(|answer| matches!(answer, Err(Error::Overloaded { .. })))
+        .count();
     assert!(refused >= 1_500, "{refused} were refused");
     assert!(world.db.queries_before(start + SECOND) <= 111);
     assert_eq!(world.db.batches().iter().filter(|ids| ids[0] == HOT).count(), 1);
@@ -184,7 +212,11 @@ async fn a_cache_starts_without_redis_and_joins_later(mut world: World) {
 
 async fn a_process_that_never_reached_redis_goes_by_the_hint(mut world: World) {
     world.kill();
-    let budget = Budget::builder("db").rate_limit(200).fleet_size(10).build().unwrap();
+    let budget = Budget::builder("db")
+        .rate_limit(200)
+        .fleet_size(10)
+        .build()
+        .unwrap();
     let cache = world.lazy(|settings| settings.budget(&budget)).await;
     let start = Instant::now();
     count(&cache, 0..20).await;
@@ -197,11 +229,15 @@ async fn a_process_that_never_reached_redis_goes_by_the_hint(mut world: World) {
 async fn a_wrong_password_is_named(world: World) {
     world.configure("requirepass", "right");
     for url in [world.url(), world.url().replace("://", "://:sesame@")] {
-        let Err(Error::Redis(error)) = Redis::connect(&url).await else { panic!("it was let in") };
+        let Err(Error::Redis(error)) = Redis::connect(&url).await else {
+            panic!("it was let in")
+        };
         let text = error.to_string();
         assert!(error.is_misconfiguration() && text.contains("password") && !text.contains("sesame"));
     }
-    Redis::connect(world.url().replace("://", "://:right@")).await.unwrap();
+    Redis::connect(world.url().replace("://", "://:right@"))
+        .await
+        .unwrap();
 
     let cache = world.lazy(|settings| settings).await;
     assert!(cache.health().redis_error.unwrap().is_misconfiguration());

@@ -21,7 +21,10 @@ everywhere!(
     caches_of_other_names_share_nothing,
     a_local_hit_is_not_traced,
 );
-with_redis!(another_process_reads_from_redis, without_a_local_layer_hits_come_from_redis,);
+with_redis!(
+    another_process_reads_from_redis,
+    without_a_local_layer_hits_come_from_redis,
+);
 
 async fn a_row_is_loaded_once(world: World) {
     world.db.fill([1]);

@@ -17,7 +17,10 @@ with_redis!(
     after_sync_a_process_that_is_behind_marks_its_hits_stale,
     a_load_joined_while_cut_off_is_marked_stale,
 );
-one_server!(a_connection_closed_for_idleness_goes_unnoticed, a_long_outage_heals);
+one_server!(
+    a_connection_closed_for_idleness_goes_unnoticed,
+    a_long_outage_heals
+);
 
 /// Puts the row in each process's L1, and then changes it in the database.
 async fn outdate(world: &World, caches: &[&Rows], id: u64) {
@@ -38,7 +41,10 @@ async fn both_sides_of_a_cut_agree_afterwards(world: World) {
     assert!(matches!(a.sync().await, Err(Error::Redis(_))));
     b.invalidate(&2).await.unwrap();
     assert_eq!(a.health().pending_invalidations, 1);
-    assert_eq!([read(&a, 1).await, read(&b, 1).await, read(&a, 2).await], ["new", "old", "old"]);
+    assert_eq!(
+        [read(&a, 1).await, read(&b, 1).await, read(&a, 2).await],
+        ["new", "old", "old"]
+    );
 
     relay.heal();
     let agree = async || read(&b, 1).await == "new" && read(&a, 2).await == "new";
@@ -101,7 +107,10 @@ async fn changes_arrive_without_the_blocking_read(world: World) {
         outdate(&world, &[&a], id).await;
         b.invalidate(&id).await.unwrap();
         // Not by the re-reading that a process does while it is cut off.
-        until("the change arrives", async || is_connected(&a) && read(&a, id).await == "new").await;
+        until("the change arrives", async || {
+            is_connected(&a) && read(&a, id).await == "new"
+        })
+        .await;
     }
 }
 
@@ -127,7 +136,10 @@ async fn a_connection_closed_for_idleness_goes_unnoticed(world: World) {
     let redis = Redis::connect(world.url()).await.unwrap();
     world.configure("timeout", "1");
     let probes = world.calls("eval");
-    until("it was closed, and replaced", async || world.calls("eval") > probes).await;
+    until("it was closed, and replaced", async || {
+        world.calls("eval") > probes
+    })
+    .await;
 
     let cache = world.cache_with(|settings| settings.redis(&redis)).await;
     read(&cache, 1).await;
@@ -144,14 +156,20 @@ async fn a_long_outage_heals(mut world: World) {
     // Long enough for the pause between attempts to stop growing.
     sleep(3 * SECOND).await;
     world.restart();
-    within(5 * SECOND, "both are back", async || is_connected(&a) && is_connected(&b)).await;
+    within(5 * SECOND, "both are back", async || {
+        is_connected(&a) && is_connected(&b)
+    })
+    .await;
     assert_eq!(read(&b, 1).await, "new");
 }
 
 async fn a_load_joined_while_cut_off_is_marked_stale(world: World) {
     let (cache, relay) = world.relayed().await;
     relay.cut();
-    until("it is behind", async || cache.health().redis == RedisState::CutOff).await;
+    until("it is behind", async || {
+        cache.health().redis == RedisState::CutOff
+    })
+    .await;
     let mut load = world.db.hold();
     let joins_later = async {
         load.reached().await;

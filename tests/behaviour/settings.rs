@@ -12,7 +12,10 @@ fn assert_names<T>(outcome: Result<T, Error>, setting: &str) {
     let Err(error) = outcome else {
         panic!("a bad {setting} was accepted");
     };
-    assert!(matches!(&error, Error::Setting { name, .. } if *name == setting), "{setting}: {error:?}");
+    assert!(
+        matches!(&error, Error::Setting { name, .. } if *name == setting),
+        "{setting}: {error:?}"
+    );
     assert!(error.to_string().contains(setting), "{error}");
 }
 

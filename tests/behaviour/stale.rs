@@ -77,13 +77,22 @@ async fn it_stands_in_for_failing_loads_until_its_time_is_up(world: World) {
         assert_stands_in(cache).await;
         sleep(MILLISECOND).await;
     }
-    assert!((4..=100).contains(&world.db.queries()), "{} queries", world.db.queries());
+    assert!(
+        (4..=100).contains(&world.db.queries()),
+        "{} queries",
+        world.db.queries()
+    );
     sleep(SECOND).await;
     assert!(matches!(get(cache, 1).await, Err(Error::Load { .. })));
 }
 
 async fn it_stands_in_for_refused_loads(world: World) {
-    let tight = |settings: Settings| settings.stale_for(60 * SECOND).max_concurrent_loads(1).timeout(SECOND);
+    let tight = |settings: Settings| {
+        settings
+            .stale_for(60 * SECOND)
+            .max_concurrent_loads(1)
+            .timeout(SECOND)
+    };
     let cache = &expired(&world, tight).await[0];
     let mut blocking = world.db.hold();
     spawn_get(cache, 2);
@@ -106,7 +115,9 @@ async fn a_value_that_never_expires_outlasts_months_of_failures(world: World) {
 }
 
 async fn an_absence_is_never_served_stale(world: World) {
-    let cache = world.cache_with(|settings| settings.ttl(TTL).stale_for(Duration::MAX)).await;
+    let cache = world
+        .cache_with(|settings| settings.ttl(TTL).stale_for(Duration::MAX))
+        .await;
     assert_eq!(read(&cache, 1).await, "absent");
     world.db.fill([1]);
     sleep(TTL).await;
@@ -119,8 +130,12 @@ async fn a_reload_that_is_not_cached_ends_the_old_value(world: World) {
         "fleeting" => Duration::from_nanos(1),
         _ => Duration::ZERO,
     };
-    let settings =
-        |settings: Settings| settings.stale_for(3600 * SECOND).null_ttl(Duration::ZERO).ttl_with(lifetime);
+    let settings = |settings: Settings| {
+        settings
+            .stale_for(3600 * SECOND)
+            .null_ttl(Duration::ZERO)
+            .ttl_with(lifetime)
+    };
     let fleet = world.fleet(2, settings).await;
     for id in 1..=3 {
         world.db.write(id, "old");
@@ -139,13 +154,19 @@ async fn a_reload_that_is_not_cached_ends_the_old_value(world: World) {
 async fn a_reload_that_redis_cannot_hold_ends_the_old_value(world: World) {
     let fleet = expired(&world, |settings| settings.stale_for(Duration::MAX)).await;
     world.db.write(1, &"x".repeat(cofferdam::MAX_VALUE_BYTES + 1));
-    until("it is reloaded", async || fleet[0].get(&1).await.unwrap().unwrap().len() > 3).await;
+    until("it is reloaded", async || {
+        fleet[0].get(&1).await.unwrap().unwrap().len() > 3
+    })
+    .await;
     assert!(read(&fleet[1], 1).await.len() > 3);
 }
 
 async fn it_hides_only_the_errors_that_stale_if_picks(world: World) {
     let is_outage = |error: &Error| error.downcast_ref::<std::io::Error>().is_some();
-    let fleet = expired(&world, |settings| settings.stale_for(Duration::MAX).stale_if(is_outage)).await;
+    let fleet = expired(&world, |settings| {
+        settings.stale_for(Duration::MAX).stale_if(is_outage)
+    })
+    .await;
     world.db.go_down();
     until("reloads have failed", async || {
         assert_stands_in(&fleet[0]).await;
@@ -154,25 +175,41 @@ async fn it_hides_only_the_errors_that_stale_if_picks(world: World) {
     .await;
 
     world.db.hold().end(Outcome::Panic);
-    until("the error is not hidden", async || fleet[0].get(&1).await.is_err()).await;
+    until("the error is not hidden", async || {
+        fleet[0].get(&1).await.is_err()
+    })
+    .await;
     assert!(fleet[1].get(&1).await.is_err());
 }
 
 async fn a_refusal_that_it_may_not_hide_ends_it_in_redis_too(world: World) {
     let tight = |settings: Settings| {
-        settings.stale_for(Duration::MAX).stale_if(|_| false).max_concurrent_loads(1).timeout(SECOND)
+        settings
+            .stale_for(Duration::MAX)
+            .stale_if(|_| false)
+            .max_concurrent_loads(1)
+            .timeout(SECOND)
     };
     let cache = &expired(&world, tight).await[0];
     let mut blocking = world.db.hold();
     spawn_get(cache, 2);
     blocking.reached().await;
-    until("it is refused", async || matches!(get(cache, 1).await, Err(Error::Overloaded { .. }))).await;
+    until("it is refused", async || {
+        matches!(get(cache, 1).await, Err(Error::Overloaded { .. }))
+    })
+    .await;
 }
 
 async fn a_full_redis_does_not_keep_giving_the_old_value_back(world: World) {
-    let fleet = expired(&world, |settings| settings.stale_for(Duration::MAX).null_ttl(Duration::ZERO)).await;
+    let fleet = expired(&world, |settings| {
+        settings.stale_for(Duration::MAX).null_ttl(Duration::ZERO)
+    })
+    .await;
     world.db.delete(1);
     world.configure("maxmemory", "1");
-    until("the old value is gone", async || read(&fleet[0], 1).await == "absent").await;
+    until("the old value is gone", async || {
+        read(&fleet[0], 1).await == "absent"
+    })
+    .await;
     assert_eq!(read(&fleet[1], 1).await, "absent");
 }

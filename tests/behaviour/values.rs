@@ -111,7 +111,9 @@ async fn versions_share_invalidations_but_not_values(world: World) {
 
 async fn the_local_layer_can_be_bounded_by_size(world: World) {
     world.db.fill(0..2_000);
-    let cache = world.cache_with(|settings| settings.local_bytes(10_000, |_, _| 1_000)).await;
+    let cache = world
+        .cache_with(|settings| settings.local_bytes(10_000, |_, _| 1_000))
+        .await;
     for _ in 0..2 {
         count(&cache, 0..2_000).await;
     }

@@ -21,7 +21,11 @@ pub const USERS_KEYS: [&str; 2] = ["cofferdam:users:{}1", "session:1"];
 
 pub fn cofferdam(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cofferdam"));
-    command.arg(subcommand).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+        .arg(subcommand)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
     command
 }
 
@@ -37,12 +41,17 @@ pub fn bench(words: &str) -> Command {
     ];
     let is_unset = |flag: &&str| !words.contains(&flag[..=flag.find('=').unwrap()]);
     let mut command = cofferdam("bench");
-    command.args(light.into_iter().filter(is_unset)).args(words.split_whitespace());
+    command
+        .args(light.into_iter().filter(is_unset))
+        .args(words.split_whitespace());
     command
 }
 
 pub async fn finish(run: Child) -> Output {
-    timeout(PATIENCE, run.wait_with_output()).await.expect("the command hangs").unwrap()
+    timeout(PATIENCE, run.wait_with_output())
+        .await
+        .expect("the command hangs")
+        .unwrap()
 }
 
 /// What a run that succeeds prints.
@@ -66,7 +75,11 @@ pub async fn refusal(run: Child, cause: &str) -> String {
 }
 
 pub async fn signal(id: u32, name: &str) {
-    Command::new("kill").args([name, &id.to_string()]).status().await.unwrap();
+    Command::new("kill")
+        .args([name, &id.to_string()])
+        .status()
+        .await
+        .unwrap();
 }
 
 pub async fn stop(run: Child, (name, code): (&str, i32)) {

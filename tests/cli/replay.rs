@@ -142,7 +142,13 @@ async fn a_replay_that_loses_redis_names_the_keys_it_left() {
 #[tokio::test]
 async fn the_page_plots_every_query() {
     let page = tempfile::NamedTempFile::new().unwrap();
-    let arguments = ["-", "--format=be32", "--json", "--html", page.path().to_str().unwrap()];
+    let arguments = [
+        "-",
+        "--format=be32",
+        "--json",
+        "--html",
+        page.path().to_str().unwrap(),
+    ];
     let report = report(start(&arguments, be32((0..3000).map(|key| key / 2)))).await;
     assert!(read_page(page.path(), 1).contains("<td>1,500</td>"));
 

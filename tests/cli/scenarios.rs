@@ -11,12 +11,25 @@ async fn measure(words: &str) -> Value {
     let report = report(bench(words).arg("--json").spawn().unwrap()).await;
     for comparison in report["comparisons"].as_array().unwrap() {
         let columns = comparison["columns"].as_array().unwrap();
-        for (column, kind) in columns.iter().flat_map(|column| [(column, "ordinary"), (column, "attack")]) {
+        for (column, kind) in columns
+            .iter()
+            .flat_map(|column| [(column, "ordinary"), (column, "attack")])
+        {
             let count = |outcome: &str| column[kind][outcome].as_u64().unwrap();
-            assert_eq!(column[kind]["sent"], columns[0][kind]["sent"], "all get the same requests");
-            assert_eq!(count("succeeded") + count("refused") + count("wrong"), count("sent"), "{column}");
+            assert_eq!(
+                column[kind]["sent"], columns[0][kind]["sent"],
+                "all get the same requests"
+            );
+            assert_eq!(
+                count("succeeded") + count("refused") + count("wrong"),
+                count("sent"),
+                "{column}"
+            );
             assert!(count("wrong") == 0 || comparison["attack"] == "race", "{column}");
-            assert!(count("refused") == 0 || column["defence"] == "rate_limit", "{column}");
+            assert!(
+                count("refused") == 0 || column["defence"] == "rate_limit",
+                "{column}"
+            );
         }
     }
     report
@@ -24,10 +37,17 @@ async fn measure(words: &str) -> Value {
 
 /// Gives the figure at a path in the column of a defence.
 fn figures<'a>(report: &'a Value, attack: &str) -> impl Fn(&str, &str) -> u64 + use<'a> {
-    let comparison = report["comparisons"].as_array().unwrap().iter().find(|each| each["attack"] == attack);
+    let comparison = report["comparisons"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|each| each["attack"] == attack);
     let columns = comparison.unwrap()["columns"].as_array().unwrap();
     move |defence, path| {
-        let column = columns.iter().find(|column| column["defence"] == defence).unwrap();
+        let column = columns
+            .iter()
+            .find(|column| column["defence"] == defence)
+            .unwrap();
         column.pointer(&format!("/{path}")).unwrap().as_u64().unwrap()
     }
 }
@@ -36,13 +56,31 @@ fn figures<'a>(report: &'a Value, attack: &str) -> impl Fn(&str, &str) -> u64 + 
 async fn the_gate_stops_absent_ids_where_the_rate_limit_refuses_ordinary_requests_too() {
     let report = measure("penetration --rate=1000 --duration=400ms --rate-limit=20 --query-cost=0s").await;
     let random = figures(&report, "random_absent_ids");
-    assert_eq!([random("none", "ordinary/sent"), random("none", "attack/sent")], [400, 480]);
-    assert_eq!([random("none", "attack_queries"), random("null_markers", "attack_queries")], [480; 2]);
+    assert_eq!(
+        [random("none", "ordinary/sent"), random("none", "attack/sent")],
+        [400, 480]
+    );
+    assert_eq!(
+        [
+            random("none", "attack_queries"),
+            random("null_markers", "attack_queries")
+        ],
+        [480; 2]
+    );
     assert!(random("gate", "attack_queries") < 10 && random("all", "attack_queries") < 10);
-    assert_eq!(random("rate_limit", "attack_queries") + random("rate_limit", "attack/refused"), 480);
+    assert_eq!(
+        random("rate_limit", "attack_queries") + random("rate_limit", "attack/refused"),
+        480
+    );
     assert!(random("rate_limit", "rare/refused") > 0);
-    assert_eq!(random("rate_limit", "ordinary/refused"), random("rate_limit", "rare/refused"));
-    assert_eq!(figures(&report, "repeated_absent_ids")("none", "attack_queries"), 480);
+    assert_eq!(
+        random("rate_limit", "ordinary/refused"),
+        random("rate_limit", "rare/refused")
+    );
+    assert_eq!(
+        figures(&report, "repeated_absent_ids")("none", "attack_queries"),
+        480
+    );
 }
 
 #[tokio::test]
@@ -50,7 +88,10 @@ async fn a_hot_key_is_reloaded_by_a_crowd_unless_its_readers_share_a_load() {
     let report = measure("breakdown --query-cost=20ms").await;
     let hot = figures(&report, "hot_key");
     for defence in ["single_flight", "lease", "all"] {
-        assert!(hot(defence, "attack_queries") * 3 < hot("none", "attack_queries"), "{report}");
+        assert!(
+            hot(defence, "attack_queries") * 3 < hot("none", "attack_queries"),
+            "{report}"
+        );
     }
     assert!(hot("none", "most_waiting") > 0);
 }
@@ -60,7 +101,10 @@ async fn a_cold_start_reads_each_row_once_with_a_lease_and_warming_is_counted() 
     let report = measure("avalanche --query-cost=20ms").await;
     let (cold, popular_rows) = (figures(&report, "cold_start"), 300 / 4);
     for defence in ["lease", "all", "all_and_warm"] {
-        assert!(cold(defence, "ids_queried") <= popular_rows + cold(defence, "rare/sent"), "{report}");
+        assert!(
+            cold(defence, "ids_queried") <= popular_rows + cold(defence, "rare/sent"),
+            "{report}"
+        );
     }
     assert!(cold("none", "queries") > cold("lease", "queries"));
     assert!(cold("all_and_warm", "ids_queried") > popular_rows);
@@ -110,6 +154,10 @@ async fn a_full_pool_costs_ordinary_requests_and_a_stalled_harness_says_so() {
         () = stall => {}
     }
     let report: Value = serde_json::from_str(&text).unwrap();
-    assert!(report["notices"].to_string().contains("could not offer the rate"), "{}", report["notices"]);
+    assert!(
+        report["notices"].to_string().contains("could not offer the rate"),
+        "{}",
+        report["notices"]
+    );
     assert!(figures(&report, "hot_key")("none", "ordinary/timed_out") > 0);
 }

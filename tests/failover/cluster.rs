@@ -12,13 +12,23 @@ use crate::{
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_killed_master_is_survived() {
     let (servers, fleet) = start(Kind::Cluster).await;
-    survives("Cluster, master killed", &fleet, servers.fail_over("kill", servers.master(true))).await;
+    survives(
+        "Cluster, master killed",
+        &fleet,
+        servers.fail_over("kill", servers.master(true)),
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_frozen_master_is_survived() {
     let (servers, fleet) = start(Kind::Cluster).await;
-    survives("Cluster, master frozen", &fleet, servers.fail_over("freeze", servers.master(true))).await;
+    survives(
+        "Cluster, master frozen",
+        &fleet,
+        servers.fail_over("freeze", servers.master(true)),
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -40,7 +50,9 @@ async fn rows_and_the_log_are_followed_as_their_slots_move() {
     let (host, port) = (servers.host.address.to_string(), format!("2700{to}"));
     survives("Cluster, slots moved", &fleet, async {
         for key in servers.rows_on(from).into_iter().map(key_of).chain([LOG.into()]) {
-            let slot = &servers.command::<u16>(from, &["CLUSTER", "KEYSLOT", &key]).to_string();
+            let slot = &servers
+                .command::<u16>(from, &["CLUSTER", "KEYSLOT", &key])
+                .to_string();
             servers.run(to, &["CLUSTER", "SETSLOT", slot, "IMPORTING", &giver]);
             servers.run(from, &["CLUSTER", "SETSLOT", slot, "MIGRATING", &taker]);
             for key in servers.command::<Vec<String>>(from, &["CLUSTER", "GETKEYSINSLOT", slot, "1000"]) {
@@ -107,30 +119,49 @@ async fn a_lost_shard_costs_only_its_own_keys(action: &str, with_log: bool) {
     let (master, cache) = (servers.master(with_log), &fleet.caches[0]);
     let (replica, lost) = (servers.replicas_of(master)[0], servers.rows_on(master));
     let healthy = || CACHED.filter(|id| !lost.contains(id));
-    let state = if with_log { RedisState::CutOff } else { RedisState::Connected };
+    let state = if with_log {
+        RedisState::CutOff
+    } else {
+        RedisState::Connected
+    };
 
-    survives(&format!("Cluster, whole shard ({action}, with the log: {with_log})"), &fleet, async {
-        servers.strike("freeze", replica);
-        assert!(hits_redis(cache, CACHED).await, "a replica costs nothing");
-        servers.strike(action, master);
-        for _ in 0..25 {
-            assert!(hits_redis(cache, healthy()).await);
-            sleep(100 * MILLISECOND).await;
-        }
-        assert_eq!(cache.health().redis, state);
-        until("the database stands in", async || cache.get(&lost[0]).await.is_ok()).await;
+    survives(
+        &format!("Cluster, whole shard ({action}, with the log: {with_log})"),
+        &fleet,
+        async {
+            servers.strike("freeze", replica);
+            assert!(hits_redis(cache, CACHED).await, "a replica costs nothing");
+            servers.strike(action, master);
+            for _ in 0..25 {
+                assert!(hits_redis(cache, healthy()).await);
+                sleep(100 * MILLISECOND).await;
+            }
+            assert_eq!(cache.health().redis, state);
+            until("the database stands in", async || {
+                cache.get(&lost[0]).await.is_ok()
+            })
+            .await;
 
-        // A killed master would come back empty, so its replica takes over.
-        let heir = if action == "kill" { replica } else { master };
-        servers.strike("thaw", heir);
-        until_serving(&servers, heir, &key_of(lost[0])).await;
-        for node in servers.masters().into_iter().filter(|node| *node != master).chain([heir]) {
-            servers.run(node, &["CLIENT", "KILL", "TYPE", "normal"]);
-        }
-    })
+            // A killed master would come back empty, so its replica takes over.
+            let heir = if action == "kill" { replica } else { master };
+            servers.strike("thaw", heir);
+            until_serving(&servers, heir, &key_of(lost[0])).await;
+            for node in servers
+                .masters()
+                .into_iter()
+                .filter(|node| *node != master)
+                .chain([heir])
+            {
+                servers.run(node, &["CLIENT", "KILL", "TYPE", "normal"]);
+            }
+        },
+    )
     .await;
 }
 
 async fn until_serving(servers: &Servers, node: u16, key: &str) {
-    poll("the shard is back", || servers.ask::<bool>(27000 + node, &["EXISTS", key]).is_ok()).await;
+    poll("the shard is back", || {
+        servers.ask::<bool>(27000 + node, &["EXISTS", key]).is_ok()
+    })
+    .await;
 }

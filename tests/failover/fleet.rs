@@ -29,21 +29,36 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn start(url: &str) -> Self {
-        let mut fleet = Self { url: url.into(), database: Database::default(), caches: Vec::new() };
+        let mut fleet = Self {
+            url: url.into(),
+            database: Database::default(),
+            caches: Vec::new(),
+        };
         fleet.database.fill(CACHED);
         for _ in 0..3 {
             fleet.caches.push(fleet.instance(0).await);
         }
         let counted = |cache: &Rows| cache.health().fleet_size == Some(3);
-        until("the instances know of each other", async || fleet.caches.iter().all(counted)).await;
+        until("the instances know of each other", async || {
+            fleet.caches.iter().all(counted)
+        })
+        .await;
         fleet.until_it_uses_redis().await;
         fleet
     }
 
     pub async fn instance(&self, local_capacity: u64) -> Rows {
         let redis = Redis::connect_lazy(&self.url).unwrap();
-        let builder = Cache::builder("rows").redis(&redis).local_capacity(local_capacity);
-        builder.rate_limit(RATE).timeout(TIMEOUT).loader(self.database.loader()).build().await.unwrap()
+        let builder = Cache::builder("rows")
+            .redis(&redis)
+            .local_capacity(local_capacity);
+        builder
+            .rate_limit(RATE)
+            .timeout(TIMEOUT)
+            .loader(self.database.loader())
+            .build()
+            .await
+            .unwrap()
     }
 
     /// Until each instance follows the log, and reads from and writes to every shard.
@@ -53,7 +68,10 @@ impl Fleet {
                 && cache.invalidate_many(WRITTEN).await.is_ok()
                 && hits_redis(cache, CACHED).await
         };
-        until("the cache uses Redis", async || all(self.caches.iter().map(&uses_redis)).await).await;
+        until("the cache uses Redis", async || {
+            all(self.caches.iter().map(&uses_redis)).await
+        })
+        .await;
     }
 
     /// Changes every cached row.
@@ -63,12 +81,22 @@ impl Fleet {
 }
 
 pub async fn hits_redis(cache: &Rows, ids: impl IntoIterator<Item = u64>) -> bool {
-    let hits = async |id| cache.lookup(&id).await.is_ok_and(|found| found.source == Source::L2);
+    let hits = async |id| {
+        cache
+            .lookup(&id)
+            .await
+            .is_ok_and(|found| found.source == Source::L2)
+    };
     all(ids.into_iter().map(&hits)).await
 }
 
 pub async fn sees_the_update(cache: &Rows) -> bool {
-    let is_new = async |id| cache.get(&id).await.is_ok_and(|row| row.is_some_and(|row| *row == "new"));
+    let is_new = async |id| {
+        cache
+            .get(&id)
+            .await
+            .is_ok_and(|row| row.is_some_and(|row| *row == "new"))
+    };
     all(CACHED.map(&is_new)).await
 }
 

@@ -26,7 +26,13 @@ async fn keepalived_moves_the_address() {
         "PATH=$PATH:/usr/sbin; ip link set lo up && ip link add lan type bridge && \
          ip address add {SERVERS}/24 dev lan && ip link set lan address 02:00:00:00:00:01 up"
     );
-    assert!(Command::new("sh").args(["-c", &bridge]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &bridge])
+            .status()
+            .unwrap()
+            .success()
+    );
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut servers = spawn(Command::new(root.join("scripts/deployment")).arg("proxy"));
     let balancer = |number| {
@@ -66,18 +72,36 @@ fn run_again_in_namespaces() {
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
-    println!("{}", printed.lines().find(|line| line.contains("queries")).expect("the test ran"));
+    assert!(
+        output.status.success(),
+        "{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    println!(
+        "{}",
+        printed
+            .lines()
+            .find(|line| line.contains("queries"))
+            .expect("the test ran")
+    );
 }
 
 /// A script prints a line when it is ready, and stops when its input closes.
 fn spawn(script: &mut Command) -> Child {
-    let mut script =
-        script.env("HOST", SERVERS).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut script = script
+        .env("HOST", SERVERS)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     await_line(&mut script);
     script
 }
 
 fn await_line(script: &mut Child) {
-    BufReader::new(script.stdout.as_mut().unwrap()).lines().next().expect("the script is running").unwrap();
+    BufReader::new(script.stdout.as_mut().unwrap())
+        .lines()
+        .next()
+        .expect("the script is running")
+        .unwrap();
 }

@@ -22,7 +22,10 @@ const LATENESS: Duration = Duration::from_millis(250);
 /// Runs `fault`, which returns once the servers have recovered, while misses outrun the budget.
 pub async fn survives(what: &str, fleet: &Fleet, fault: impl Future<Output = ()>) {
     let (stop, slowest) = (CancellationToken::new(), Arc::new(Mutex::new(Duration::ZERO)));
-    let readers = fleet.caches.iter().map(|cache| read(cache.clone(), stop.clone(), slowest.clone()));
+    let readers = fleet
+        .caches
+        .iter()
+        .map(|cache| read(cache.clone(), stop.clone(), slowest.clone()));
     let readers: JoinSet<_> = readers.collect();
     sleep(SECOND).await;
 
@@ -42,14 +45,19 @@ pub async fn survives(what: &str, fleet: &Fleet, fault: impl Future<Output = ()>
     stop.cancel();
     patiently("every get returns", readers.join_all()).await;
 
-    let starts = (0..).map(|step| began - SECOND / 2 + step * 50 * MILLISECOND).take_while(|at| *at < ended);
+    let starts = (0..)
+        .map(|step| began - SECOND / 2 + step * 50 * MILLISECOND)
+        .take_while(|at| *at < ended);
     let peak = starts.map(|start| rate(start, WINDOW)).fold(0.0, f64::max);
     let (mean, slowest) = (rate(began, ended - began), *slowest.lock());
     println!(
         "{what}: {mean:.0} queries a second (peak {peak:.0}) of {RATE}; slowest get {slowest:.2?} of \
          {TIMEOUT:?}; the servers recovered in {servers:.2?}, and the cache {cache:.2?} later"
     );
-    assert!(peak <= 1.1 * f64::from(RATE), "the database got more than its budget");
+    assert!(
+        peak <= 1.1 * f64::from(RATE),
+        "the database got more than its budget"
+    );
     assert!(slowest <= TIMEOUT + LATENESS, "a get outlasted its timeout");
     assert!(cache <= 2 * SECOND, "the cache was slow to use Redis again");
 }

@@ -39,16 +39,33 @@ async fn a_frozen_master_is_survived() {
 async fn a_failover_is_followed_with_a_sentinel_down() {
     let (servers, fleet) = start(Kind::Sentinel).await;
     servers.control("freeze", "sentinel-1");
-    survives("Sentinel, master killed and a sentinel frozen", &fleet, servers.fail_over("kill", 1)).await;
+    survives(
+        "Sentinel, master killed and a sentinel frozen",
+        &fleet,
+        servers.fail_over("kill", 1),
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_failover_is_followed_while_the_old_master_still_answers() {
     let (servers, fleet) = start(Kind::Sentinel).await;
     // The sentinels can neither demote it nor close its clients' connections.
-    servers.run(1, &["ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-client|kill"]);
+    servers.run(
+        1,
+        &[
+            "ACL",
+            "SETUSER",
+            "default",
+            "-slaveof",
+            "-replicaof",
+            "-client|kill",
+        ],
+    );
     poll("the failover starts", || {
-        servers.ask::<()>(SENTINELS[1], &["SENTINEL", "FAILOVER", "cache"]).is_ok()
+        servers
+            .ask::<()>(SENTINELS[1], &["SENTINEL", "FAILOVER", "cache"])
+            .is_ok()
     })
     .await;
     servers.until_replaced(1).await;
@@ -59,7 +76,11 @@ async fn a_failover_is_followed_while_the_old_master_still_answers() {
         servers.keys(1, LOG).is_empty()
     })
     .await;
-    assert!(servers.command::<String>(1, &["INFO", "replication"]).contains("role:master"));
+    assert!(
+        servers
+            .command::<String>(1, &["INFO", "replication"])
+            .contains("role:master")
+    );
 }
 
 /// As behind a DNS name or a load balancer: new connections reach the new master, and old ones stay open.
@@ -72,7 +93,9 @@ async fn a_demoted_master_is_left_though_its_connections_stay_open() {
     let url = format!("redis://{}", endpoint.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((mut client, _)) = endpoint.accept().await {
-            let Ok(mut server) = TcpStream::connect((host, target.load(SeqCst))).await else { continue };
+            let Ok(mut server) = TcpStream::connect((host, target.load(SeqCst))).await else {
+                continue;
+            };
             tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
         }
     });
@@ -83,7 +106,10 @@ async fn a_demoted_master_is_left_though_its_connections_stay_open() {
     servers.command::<()>(1, &["REPLICAOF", &host.to_string(), "27002"]);
 
     fleet.update();
-    within(2 * SECOND, "writes work", async || fleet.caches[0].invalidate_many(CACHED).await.is_ok()).await;
+    within(2 * SECOND, "writes work", async || {
+        fleet.caches[0].invalidate_many(CACHED).await.is_ok()
+    })
+    .await;
     fleet.until_it_uses_redis().await;
     assert!(sees_the_update(&fleet.caches[1]).await);
 }
@@ -98,7 +124,10 @@ fn lone_sentinel(master: &Server, epoch: u64) -> (Process, u16, tempfile::NamedT
     let (process, port) = Process::on_a_free_port("a sentinel", |port| {
         std::fs::write(&file, format!("bind 127.0.0.1\nport {port}\n{settings}")).unwrap();
         let mut command = Process::command("KILL");
-        Process::start(command.arg(Server::program()).arg(file.path()).arg("--sentinel"), "+monitor")
+        Process::start(
+            command.arg(Server::program()).arg(file.path()).arg("--sentinel"),
+            "+monitor",
+        )
     });
     (process, port, file)
 }
@@ -108,13 +137,23 @@ async fn a_sentinel_that_missed_a_failover_is_not_followed_when_it_alone_answers
     let (deposed, master) = (Server::start(), Server::start());
     let (behind, informed) = (lone_sentinel(&deposed, 1), lone_sentinel(&master, 2));
     let relay = Relay::start(([127, 0, 0, 1], informed.1).into()).await;
-    let url =
-        format!("redis+sentinel://127.0.0.1:{},{}/cache", behind.1, relay.url().replace("redis://", ""));
+    let url = format!(
+        "redis+sentinel://127.0.0.1:{},{}/cache",
+        behind.1,
+        relay.url().replace("redis://", "")
+    );
     let redis = cofferdam::Redis::connect(url).await.unwrap();
-    let cache = cofferdam::Cache::<u64, u64>::builder("rows").redis(&redis).build().await.unwrap();
+    let cache = cofferdam::Cache::<u64, u64>::builder("rows")
+        .redis(&redis)
+        .build()
+        .await
+        .unwrap();
 
     relay.cut();
-    let mut sentinel = redis::Client::open(("127.0.0.1", behind.1)).unwrap().get_connection().unwrap();
+    let mut sentinel = redis::Client::open(("127.0.0.1", behind.1))
+        .unwrap()
+        .get_connection()
+        .unwrap();
     let mut commands = || {
         redis::cmd("INFO")
             .arg("stats")
@@ -131,5 +170,8 @@ async fn a_sentinel_that_missed_a_failover_is_not_followed_when_it_alone_answers
     })
     .await;
     cache.invalidate(&1).await.unwrap();
-    assert_eq!([&deposed, &master].map(|server| server.command::<bool>(&["EXISTS", LOG])), [false, true]);
+    assert_eq!(
+        [&deposed, &master].map(|server| server.command::<bool>(&["EXISTS", LOG])),
+        [false, true]
+    );
 }

@@ -37,7 +37,10 @@ impl Deref for Servers {
 /// With the fleet's rows on the replicas too.
 pub async fn start(kind: Kind) -> (Servers, Fleet) {
     let _turn = TURNS.acquire().await.unwrap();
-    let servers = Servers { deployment: Deployment::start(kind), _turn };
+    let servers = Servers {
+        deployment: Deployment::start(kind),
+        _turn,
+    };
     poll("the servers know of each other", || servers.are_acquainted()).await;
     let fleet = Fleet::start(&servers.url).await;
     servers.until_replicated().await;
@@ -61,7 +64,9 @@ pub fn serves_every_shard(url: &str) -> bool {
         let info = info.set_redis_settings(redis::RedisConnectionInfo::default().set_skip_set_lib_name());
         let mut connection = redis::Client::open(info)?.get_connection_with_timeout(100 * MILLISECOND)?;
         connection.set_read_timeout(Some(500 * MILLISECOND))?;
-        CACHED.into_iter().try_for_each(|id| redis::cmd("GET").arg(key_of(id)).exec(&mut connection))
+        CACHED
+            .into_iter()
+            .try_for_each(|id| redis::cmd("GET").arg(key_of(id)).exec(&mut connection))
     };
     read().is_ok()
 }
@@ -69,7 +74,10 @@ pub fn serves_every_shard(url: &str) -> bool {
 impl Servers {
     /// Those that the deployment starts with.
     pub fn masters(&self) -> Vec<u16> {
-        self.kind.servers().take([1, 1, 3, 2][self.kind as usize]).collect()
+        self.kind
+            .servers()
+            .take([1, 1, 3, 2][self.kind as usize])
+            .collect()
     }
 
     pub fn replicas_of(&self, master: u16) -> Vec<u16> {
@@ -101,7 +109,10 @@ impl Servers {
 
     /// A master with the log and the budget, or with neither.
     pub fn master(&self, with_log: bool) -> u16 {
-        self.masters().into_iter().find(|master| self.keys(*master, LOG).is_empty() != with_log).unwrap()
+        self.masters()
+            .into_iter()
+            .find(|master| self.keys(*master, LOG).is_empty() != with_log)
+            .unwrap()
     }
 
     /// Until a replica of `master` has taken over, and whatever clients ask says so.
@@ -116,7 +127,9 @@ impl Servers {
             Kind::Proxy => serves_every_shard(&self.url),
             Kind::Cluster => self.kind.servers().filter(|node| *node != master).all(|node| {
                 let nodes: String = self.command(node, &["CLUSTER", "NODES"]);
-                nodes.lines().any(|line| line.contains(&format!(":2700{heir}@")) && line.contains("master"))
+                nodes
+                    .lines()
+                    .any(|line| line.contains(&format!(":2700{heir}@")) && line.contains("master"))
             }),
             _ => SENTINELS[1..].iter().any(|port| {
                 let address =
@@ -124,8 +137,12 @@ impl Servers {
                 address.is_ok_and(|(_, port)| port == 27000 + heir)
             }),
         };
-        poll("a replica takes over", || replicas.iter().any(|heir| is_master(*heir) && is_announced(*heir)))
-            .await;
+        poll("a replica takes over", || {
+            replicas
+                .iter()
+                .any(|heir| is_master(*heir) && is_announced(*heir))
+        })
+        .await;
     }
 
     pub async fn fail_over(&self, action: &str, master: u16) {
@@ -136,15 +153,21 @@ impl Servers {
     pub async fn until_replicated(&self) {
         for master in self.masters() {
             for replica in self.replicas_of(master) {
-                poll("a replica has the rows", || self.rows_on(replica) == self.rows_on(master)).await;
+                poll("a replica has the rows", || {
+                    self.rows_on(replica) == self.rows_on(master)
+                })
+                .await;
             }
         }
     }
 
     fn are_acquainted(&self) -> bool {
         if self.kind == Kind::Cluster {
-            let replicas =
-                |node| self.command::<String>(node, &["CLUSTER", "NODES"]).matches("slave").count();
+            let replicas = |node| {
+                self.command::<String>(node, &["CLUSTER", "NODES"])
+                    .matches("slave")
+                    .count()
+            };
             return self.kind.servers().all(|node| replicas(node) == 3);
         }
         let replicas = self.replicas_of(1).len().to_string();

@@ -34,7 +34,9 @@ async fn holds_after_a_failover(kind: Kind, with_log: bool) {
 
     // A frozen replica would still find the deletes in its socket. These can't connect again.
     let set_password = |password| {
-        replicas.iter().for_each(|replica| servers.run(*replica, &["CONFIG", "SET", "masterauth", password]));
+        replicas
+            .iter()
+            .for_each(|replica| servers.run(*replica, &["CONFIG", "SET", "masterauth", password]));
     };
     set_password("wrong");
     servers.run(master, &["CLIENT", "KILL", "TYPE", "replica"]);
@@ -45,7 +47,10 @@ async fn holds_after_a_failover(kind: Kind, with_log: bool) {
     set_password("");
     servers.until_replaced(master).await;
 
-    let took = within(10 * SECOND, "the invalidation holds", async || holds(&fleet, &old).await).await;
+    let took = within(10 * SECOND, "the invalidation holds", async || {
+        holds(&fleet, &old).await
+    })
+    .await;
     println!("{kind:?}: a swallowed invalidation held {took:.2?} after the failover");
 }
 
@@ -65,8 +70,14 @@ async fn one_holds_after_a_failover_that_the_proxy_hides() {
     let old = fleet.instance(1_000).await;
     old.get_many(CACHED).await.unwrap();
     sleep(20 * SECOND).await;
-    let took = within(10 * SECOND, "the invalidation holds", async || holds(&fleet, &old).await).await;
-    println!("Proxy: a swallowed invalidation held {:.2?} after a hidden failover", took + 20 * SECOND);
+    let took = within(10 * SECOND, "the invalidation holds", async || {
+        holds(&fleet, &old).await
+    })
+    .await;
+    println!(
+        "Proxy: a swallowed invalidation held {:.2?} after a hidden failover",
+        took + 20 * SECOND
+    );
 }
 
 /// Asks once Redis serves the rows: answers from the database would prove nothing.

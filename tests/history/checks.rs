@@ -22,9 +22,19 @@ pub fn check(setup: &Setup, events: &[Event]) -> Result<(), String> {
         let events: Vec<_> = events.iter().filter(|event| event.concerns(key)).collect();
         for event in &events {
             let What::Read(read) = &event.what else { continue };
-            Case { setup, events: &events, event, read }.check().map_err(|problem| {
+            Case {
+                setup,
+                events: &events,
+                event,
+                read,
+            }
+            .check()
+            .map_err(|problem| {
                 let before = events.iter().filter(|other| other.start <= event.end);
-                format!("{problem}\n> {event}\nThe operations on key {key}:\n{}", list(before.copied()))
+                format!(
+                    "{problem}\n> {event}\nThe operations on key {key}:\n{}",
+                    list(before.copied())
+                )
             })?;
         }
     }
@@ -43,33 +53,57 @@ impl Case<'_> {
     fn check(&self) -> Result<(), String> {
         let binding = self.events.iter().rfind(|event| self.is_bound_by(event));
         let written = |by: Duration| {
-            self.events.iter().filter(move |event| event.start <= by).filter_map(|event| match event.what {
-                What::Write { row, .. } => Some(row),
-                _ => None,
-            })
+            self.events
+                .iter()
+                .filter(move |event| event.start <= by)
+                .filter_map(|event| match event.what {
+                    What::Write { row, .. } => Some(row),
+                    _ => None,
+                })
         };
-        let oldest = binding.and_then(|event| written(event.start).next_back()).map_or(0, |row| row.version);
+        let oldest = binding
+            .and_then(|event| written(event.start).next_back())
+            .map_or(0, |row| row.version);
         let since = binding.map_or("the start".into(), |event| event.to_string());
 
         // `get_many` does not say whether an absence is the gate's word.
         let source = self.read.marks.map(|(source, _)| source);
         if self.read.value.is_none() && source.is_none_or(|source| source == Source::Gate) {
             let was_absent = written(self.event.end).any(|row| row.version >= oldest && !row.exists);
-            return require(was_absent, || format!("guarantee 4: hid a row that has existed since {since}"));
+            return require(was_absent, || {
+                format!("guarantee 4: hid a row that has existed since {since}")
+            });
         }
 
-        let mut loads: Vec<_> = self.events.iter().filter_map(|event| self.load_behind(event)).collect();
-        require(!loads.is_empty(), || "guarantee 4: no loader gave this answer".into())?;
+        let mut loads: Vec<_> = self
+            .events
+            .iter()
+            .filter_map(|event| self.load_behind(event))
+            .collect();
+        require(!loads.is_empty(), || {
+            "guarantee 4: no loader gave this answer".into()
+        })?;
         loads.retain(|(_, row)| row.version >= oldest);
-        require(!loads.is_empty(), || format!("guarantees 2 and 3: the answer is older than {since}"))?;
+        require(!loads.is_empty(), || {
+            format!("guarantees 2 and 3: the answer is older than {since}")
+        })?;
         let lifetime = self.lifetime() + CLOCK_SLACK;
-        let is_alive = loads.iter().any(|(loaded, _)| self.event.start <= *loaded + lifetime);
+        let is_alive = loads
+            .iter()
+            .any(|(loaded, _)| self.event.start <= *loaded + lifetime);
         require(is_alive, || "guarantee 5: the answer has outlived its ttl".into())
     }
 
     /// Whether `event` is an invalidation that this read must reflect.
     fn is_bound_by(&self, event: &Event) -> bool {
-        let What::Invalidate { instance: writer, delivered, .. } = event.what else { return false };
+        let What::Invalidate {
+            instance: writer,
+            delivered,
+            ..
+        } = event.what
+        else {
+            return false;
+        };
         if writer == self.read.instance {
             return event.end <= self.event.start;
         }
@@ -86,12 +120,18 @@ impl Case<'_> {
     /// Only a process that is cut off may be, and it must mark its hits. A stale mark excuses no
     /// other: what it knows to be invalidated must not stand in.
     fn may_be_behind(&self) -> bool {
-        self.read.cut_off && self.read.marks.is_none_or(|(source, stale)| stale || source == Source::Loader)
+        self.read.cut_off
+            && self
+                .read
+                .marks
+                .is_none_or(|(source, stale)| stale || source == Source::Loader)
     }
 
     /// If `event` is a query that could have given this answer: when it ended, and what it read.
     fn load_behind(&self, event: &Event) -> Option<(Duration, Row)> {
-        let What::Query { number, rows } = &event.what else { return None };
+        let What::Query { number, rows } = &event.what else {
+            return None;
+        };
         let (_, row) = rows.iter().find(|(key, _)| *key == self.read.key)?;
         let matches = row.exists.then_some(*number) == self.read.value && event.end <= self.event.end;
         matches.then_some((event.end, *row))
@@ -119,9 +159,15 @@ fn check_budget(setup: &Setup, events: &[Event]) -> Result<(), String> {
             rate * event.start.as_secs_f64() + rate / 10.0 + share * time_to_make_room.as_secs_f64();
         require(f64::from(queries) <= allowed, || {
             let spending = events.iter().filter(|event| {
-                matches!(event.what, What::Query { .. } | What::Network { .. } | What::Server(_))
+                matches!(
+                    event.what,
+                    What::Query { .. } | What::Network { .. } | What::Server(_)
+                )
             });
-            format!("guarantee 6: {queries} queries, of {allowed:.1} allowed\n> {event}\n{}", list(spending))
+            format!(
+                "guarantee 6: {queries} queries, of {allowed:.1} allowed\n> {event}\n{}",
+                list(spending)
+            )
         })?;
     }
     Ok(())
@@ -132,5 +178,8 @@ fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> 
 }
 
 fn list<'a>(events: impl Iterator<Item = &'a Event>) -> String {
-    events.map(|event| format!("  {event}")).collect::<Vec<_>>().join("\n")
+    events
+        .map(|event| format!("  {event}"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }

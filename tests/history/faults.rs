@@ -33,7 +33,10 @@ pub enum ServerFault {
 
 /// Returns by `end`, with everything healed.
 pub async fn strike(deployment: &Deployment, history: &History, mut random: Rng, end: Instant) {
-    let mut schedule = || Schedule { random: random.fork(), end };
+    let mut schedule = || Schedule {
+        random: random.fork(),
+        end,
+    };
     let networks = (0..deployment.instances()).map(|id| strike_network(deployment, id, history, schedule()));
     tokio::join!(join_all(networks), strike_server(deployment, history, schedule()));
 }
@@ -42,7 +45,11 @@ async fn strike_network(deployment: &Deployment, instance: usize, history: &Hist
     use NetworkFault::*;
     while let Some(fault) = schedule.next(&[Cut, Delay, Hold, Discard]).await {
         let start = history.now();
-        let direction = if schedule.random.bool() { Direction::Requests } else { Direction::Replies };
+        let direction = if schedule.random.bool() {
+            Direction::Requests
+        } else {
+            Direction::Replies
+        };
         let delay = MILLISECOND * schedule.random.u32(5..150);
         deployment.on_relays(instance, |relay| match fault {
             Cut => relay.cut(),
@@ -91,10 +98,17 @@ impl Schedule {
     /// Waits out a calm, and picks the fault that ends it.
     async fn next<T: Copy>(&mut self, faults: &[T]) -> Option<T> {
         self.pause(100..2500).await;
-        self.random.choice(faults).copied().filter(|_| Instant::now() < self.end)
+        self.random
+            .choice(faults)
+            .copied()
+            .filter(|_| Instant::now() < self.end)
     }
 
     async fn pause(&mut self, milliseconds: Range<u32>) {
-        sleep_until(self.end.min(Instant::now() + MILLISECOND * self.random.u32(milliseconds))).await;
+        sleep_until(
+            self.end
+                .min(Instant::now() + MILLISECOND * self.random.u32(milliseconds)),
+        )
+        .await;
     }
 }

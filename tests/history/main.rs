@@ -61,7 +61,12 @@ async fn run(seed: u64) -> Result<(), String> {
     let mut instances = Vec::new();
     for id in 0..setup.members.len() {
         let cache = setup.build(id, &deployment.url(id), &table).await;
-        instances.push(Instance { id, cache, table: table.clone(), history: history.clone() });
+        instances.push(Instance {
+            id,
+            cache,
+            table: table.clone(),
+            history: history.clone(),
+        });
     }
 
     let end = Instant::now() + TURMOIL;
@@ -76,5 +81,8 @@ async fn run(seed: u64) -> Result<(), String> {
 
 fn variable(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, and is {text:?}")))
+    Some(
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} must be a whole number, and is {text:?}")),
+    )
 }

@@ -82,7 +82,12 @@ impl Event {
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.4}..{:.4} ", self.start.as_secs_f64(), self.end.as_secs_f64())?;
+        write!(
+            f,
+            "{:.4}..{:.4} ",
+            self.start.as_secs_f64(),
+            self.end.as_secs_f64()
+        )?;
         match &self.what {
             What::Read(read) => write!(f, "{read:?}"),
             What::Network { instance, fault } => write!(f, "FAULT {fault:?} at instance {instance}"),
@@ -99,7 +104,10 @@ pub struct History {
 
 impl History {
     pub fn new() -> Self {
-        Self { began: Instant::now(), events: Mutex::default() }
+        Self {
+            began: Instant::now(),
+            events: Mutex::default(),
+        }
     }
 
     pub fn now(&self) -> Duration {
@@ -108,7 +116,11 @@ impl History {
 
     /// Records something that has just ended.
     pub fn add(&self, start: Duration, what: What) {
-        self.events.lock().push(Event { start, end: self.now(), what });
+        self.events.lock().push(Event {
+            start,
+            end: self.now(),
+            what,
+        });
     }
 
     /// In the order of their starts.

@@ -36,7 +36,11 @@ impl Setup {
             stale_for: MILLISECOND * random.choice([0, 0, 500, 60_000]).unwrap(),
             batches: random.bool(),
         };
-        Self { ttl, rate, members: (0..size).map(member).collect() }
+        Self {
+            ttl,
+            rate,
+            members: (0..size).map(member).collect(),
+        }
     }
 
     pub async fn build(&self, instance: usize, url: &str, table: &Table) -> Cache<Key, Value> {

@@ -27,7 +27,11 @@ struct State {
 
 impl Table {
     pub fn new(history: Arc<History>, random: Rng) -> Self {
-        let state = Arc::new(Mutex::new(State { rows: HashMap::new(), queries: 0, random }));
+        let state = Arc::new(Mutex::new(State {
+            rows: HashMap::new(),
+            queries: 0,
+            random,
+        }));
         let table = Self { history, state };
         (0..KEYS).for_each(|key| table.write(key, key < HOT_KEYS));
         table
@@ -36,13 +40,22 @@ impl Table {
     /// Inserts, updates or deletes.
     pub fn write(&self, key: Key, exists: bool) {
         let rows = &mut self.state.lock().rows;
-        let row = Row { version: rows.get(&key).map_or(0, |row| row.version + 1), exists };
+        let row = Row {
+            version: rows.get(&key).map_or(0, |row| row.version + 1),
+            exists,
+        };
         rows.insert(key, row);
         self.history.add(self.history.now(), What::Write { key, row });
     }
 
     pub fn keys(&self) -> Vec<Key> {
-        self.state.lock().rows.iter().filter(|(_, row)| row.exists).map(|(key, _)| *key).collect()
+        self.state
+            .lock()
+            .rows
+            .iter()
+            .filter(|(_, row)| row.exists)
+            .map(|(key, _)| *key)
+            .collect()
     }
 
     pub async fn select(self, keys: Vec<Key>) -> io::Result<HashMap<Key, Value>> {
@@ -55,7 +68,11 @@ impl Table {
             (state.queries, rows, MILLISECOND * state.random.u32(..slowest))
         };
         tokio::time::sleep(latency).await;
-        let found = rows.iter().filter(|(_, row)| row.exists).map(|(key, _)| (*key, number)).collect();
+        let found = rows
+            .iter()
+            .filter(|(_, row)| row.exists)
+            .map(|(key, _)| (*key, number))
+            .collect();
         self.history.add(start, What::Query { number, rows });
         Ok(found)
     }

@@ -41,11 +41,19 @@ impl Instance {
     async fn operate(self, mut random: Rng) {
         let keys = if random.bool() { HOT_KEYS } else { KEYS };
         let key = random.u64(..keys);
-        let patience = if random.u8(..6) == 0 { MILLISECOND * random.u32(..10) } else { HUNG };
+        let patience = if random.u8(..6) == 0 {
+            MILLISECOND * random.u32(..10)
+        } else {
+            HUNG
+        };
         match random.u8(..100) {
             0..65 => _ = within(patience, self.lookup(key)).await,
             65..80 => {
-                _ = within(patience, self.get_many(vec![key, (key + 1) % KEYS, (key + 5) % KEYS])).await
+                _ = within(
+                    patience,
+                    self.get_many(vec![key, (key + 1) % KEYS, (key + 5) % KEYS]),
+                )
+                .await
             }
             80..83 => _ = within(patience, self.sync()).await,
             83..85 => _ = self.note_if_drained(),
@@ -69,7 +77,14 @@ impl Instance {
             None => within(patience, self.cache.clear()).await,
         };
         let delivered = matches!(outcome, Some(Ok(())));
-        self.history.add(start, What::Invalidate { instance: self.id, key, delivered });
+        self.history.add(
+            start,
+            What::Invalidate {
+                instance: self.id,
+                key,
+                delivered,
+            },
+        );
     }
 
     async fn sync(&self) {
@@ -82,18 +97,40 @@ impl Instance {
     /// Says whether it got an answer while in touch with the others.
     async fn lookup(&self, key: Key) -> bool {
         let (start, cut_off) = (self.history.now(), self.is_cut_off());
-        let Some(found) = answered(self.cache.lookup(&key).await) else { return false };
+        let Some(found) = answered(self.cache.lookup(&key).await) else {
+            return false;
+        };
         let (value, marks) = (found.value.as_deref().copied(), Some((found.source, found.stale)));
-        self.history.add(start, What::Read(Read { instance: self.id, key, value, marks, cut_off }));
+        self.history.add(
+            start,
+            What::Read(Read {
+                instance: self.id,
+                key,
+                value,
+                marks,
+                cut_off,
+            }),
+        );
         !cut_off
     }
 
     async fn get_many(&self, keys: Vec<Key>) {
         let (start, cut_off) = (self.history.now(), self.is_cut_off());
-        let Some(rows) = answered(self.cache.get_many(keys.clone()).await) else { return };
+        let Some(rows) = answered(self.cache.get_many(keys.clone()).await) else {
+            return;
+        };
         for key in keys {
             let value = rows.get(&key).map(|value| **value);
-            self.history.add(start, What::Read(Read { instance: self.id, key, value, marks: None, cut_off }));
+            self.history.add(
+                start,
+                What::Read(Read {
+                    instance: self.id,
+                    key,
+                    value,
+                    marks: None,
+                    cut_off,
+                }),
+            );
         }
     }
 

@@ -35,12 +35,17 @@ pub fn unending() -> Body {
 }
 
 async fn first_bytes(response: Response) -> Bytes {
-    patiently("bytes arrive", response.into_body().into_data_stream().next()).await.unwrap().unwrap()
+    patiently("bytes arrive", response.into_body().into_data_stream().next())
+        .await
+        .unwrap()
+        .unwrap()
 }
 
 async fn the_first_bytes_of_a_stream_arrive_while_it_goes_on(world: World) {
     let site = world
-        .site(defaults, |request, _| ([("content-type", request.uri.path()[1..].to_owned())], unending()))
+        .site(defaults, |request, _| {
+            ([("content-type", request.uri.path()[1..].to_owned())], unending())
+        })
         .await;
     for target in ["/text/event-stream", "/text/plain"].repeat(2) {
         let response = site.open(request("GET", target, &[])).await;
@@ -55,10 +60,14 @@ async fn an_upgrade_passes_through(world: World) {
         false => StatusCode::OK,
     };
     let site = world
-        .site(defaults, move |request, call| ([("cache-control", "public")], switch(request, call)))
+        .site(defaults, move |request, call| {
+            ([("cache-control", "public")], switch(request, call))
+        })
         .await;
     for _ in 0..2 {
-        let reply = site.get("/", &[("connection", "upgrade"), ("upgrade", "websocket")]).await;
+        let reply = site
+            .get("/", &[("connection", "upgrade"), ("upgrade", "websocket")])
+            .await;
         assert_eq!((reply.status, reply.cache_status()), (101, "fwd=bypass"));
         assert_eq!(site.get("/", &[]).await.status, 200);
     }
@@ -162,7 +171,10 @@ async fn an_endless_body_is_read_no_further_than_the_limit_ahead_of_its_client(w
     let response = site.open(request("GET", "/", &[])).await;
     sleep(60 * SECOND).await;
     assert_eq!(made.load(Ordering::Relaxed), 101);
-    assert_eq!(response.into_body().into_data_stream().take(1000).count().await, 1000);
+    assert_eq!(
+        response.into_body().into_data_stream().take(1000).count().await,
+        1000
+    );
 }
 
 async fn a_slow_body_does_not_time_its_waiters_out_and_is_stored_in_the_end(world: World) {
@@ -172,7 +184,9 @@ async fn a_slow_body_does_not_time_its_waiters_out_and_is_stored_in_the_end(worl
             chunk
         }))
     };
-    let site = world.site(defaults, move |_, _| ([("content-length", "12")], slow())).await;
+    let site = world
+        .site(defaults, move |_, _| ([("content-length", "12")], slow()))
+        .await;
     let (hold, leader) = held(&world, &site, "/", &[]).await;
     let waiters = waiters(&site, &[HARMLESS; 3]).await;
     hold.release();

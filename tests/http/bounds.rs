@@ -7,7 +7,10 @@ use tempfile::NamedTempFile;
 use crate::common::*;
 
 both_ways!(random_queries_and_headers_stay_within_max_variants);
-without_redis!(a_hot_page_keeps_its_place_in_a_flood_of_queries, a_header_that_splits_pages_is_named_once);
+without_redis!(
+    a_hot_page_keeps_its_place_in_a_flood_of_queries,
+    a_header_that_splits_pages_is_named_once
+);
 
 async fn random_queries_and_headers_stay_within_max_variants(world: World) {
     let site = world
@@ -18,7 +21,10 @@ async fn random_queries_and_headers_stay_within_max_variants(world: World) {
         .await;
     for number in (0..150).chain(0..150) {
         let (target, value) = (format!("/?{}", number / 2), (number % 2).to_string());
-        assert_eq!(site.get(&target, &[("x-random", &value)]).await.text(), format!("{target} {value}"));
+        assert_eq!(
+            site.get(&target, &[("x-random", &value)]).await.text(),
+            format!("{target} {value}")
+        );
     }
     assert_eq!(world.db.queries(), 300 - 8);
     assert_eq!(site.layer.health().local_entries, 8);
@@ -28,15 +34,23 @@ async fn random_queries_and_headers_stay_within_max_variants(world: World) {
 }
 
 async fn a_hot_page_keeps_its_place_in_a_flood_of_queries(world: World) {
-    let site =
-        world.site(|settings| settings.max_variants(4).ttl(10 * SECOND).rate_limit(20), numbered).await;
+    let site = world
+        .site(
+            |settings| settings.max_variants(4).ttl(10 * SECOND).rate_limit(20),
+            numbered,
+        )
+        .await;
     site.get("/", &[]).await;
     for number in 0..3000 {
         site.spawn_get(&format!("/?{number}"), &[]);
         assert_eq!(site.get("/", &[]).await.cache_status(), "hit", "after {number}");
         tokio::time::sleep(20 * MILLISECOND).await;
     }
-    assert!((600..=60 * 20 + 3).contains(&world.db.queries()), "{} calls", world.db.queries());
+    assert!(
+        (600..=60 * 20 + 3).contains(&world.db.queries()),
+        "{} calls",
+        world.db.queries()
+    );
 }
 
 async fn a_header_that_splits_pages_is_named_once(world: World) {
@@ -46,7 +60,11 @@ async fn a_header_that_splits_pages_is_named_once(world: World) {
 
     let site = world.site(defaults, numbered).await;
     for number in 0..100 {
-        site.get("/", &[("x-visitor", &format!("SECRET{number}")), ("x-constant", "1")]).await;
+        site.get(
+            "/",
+            &[("x-visitor", &format!("SECRET{number}")), ("x-constant", "1")],
+        )
+        .await;
     }
     let log = std::fs::read_to_string(log).unwrap();
     assert_eq!(log.matches("`x-visitor` keeps splitting").count(), 1, "{log}");

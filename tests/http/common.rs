@@ -20,7 +20,11 @@ pub fn numbered(_: &Parts, call: usize) -> String {
 }
 
 pub fn header_of(request: &Parts, name: &str) -> String {
-    request.headers.get(name).map_or("none", |value| value.to_str().unwrap()).to_owned()
+    request
+        .headers
+        .get(name)
+        .map_or("none", |value| value.to_str().unwrap())
+        .to_owned()
 }
 
 pub async fn text(site: &Site, target: &str) -> String {
@@ -34,7 +38,14 @@ pub async fn pair<R: IntoResponse>(
     script: impl Fn(&Parts, usize) -> R + Clone + Send + Sync + 'static,
 ) -> [Site; 2] {
     let first = world.site(&adjust, script.clone()).await;
-    [first.clone(), if world.has_redis() { world.site(&adjust, script).await } else { first }]
+    [
+        first.clone(),
+        if world.has_redis() {
+            world.site(&adjust, script).await
+        } else {
+            first
+        },
+    ]
 }
 
 /// A request whose handler has made its response, and is held.
@@ -53,7 +64,10 @@ pub async fn held(
 /// Sends a request for `/` with each of these headers, and waits until all wait for a held handler.
 pub async fn waiters(site: &Site, headers: &[(&str, &str)]) -> Vec<JoinHandle<Reply>> {
     let joined = site.layer.stats().coalesced + headers.len() as u64;
-    let waiters = headers.iter().map(|header| site.spawn_get("/", &[*header])).collect();
+    let waiters = headers
+        .iter()
+        .map(|header| site.spawn_get("/", &[*header]))
+        .collect();
     until("all have joined", async || site.layer.stats().coalesced >= joined).await;
     waiters
 }
@@ -62,10 +76,15 @@ pub async fn waiters(site: &Site, headers: &[(&str, &str)]) -> Vec<JoinHandle<Re
 pub const HARMLESS: (&str, &str) = ("user-agent", "test");
 
 pub async fn replies(clients: impl IntoIterator<Item = JoinHandle<Reply>>) -> Vec<Reply> {
-    patiently("all are answered", try_join_all(clients)).await.unwrap()
+    patiently("all are answered", try_join_all(clients))
+        .await
+        .unwrap()
 }
 
 /// The names of the keys in Redis that match.
 pub fn keys(world: &World, pattern: &str) -> Vec<String> {
-    world.servers().on_masters::<Vec<String>>(&["KEYS", pattern]).concat()
+    world
+        .servers()
+        .on_masters::<Vec<String>>(&["KEYS", pattern])
+        .concat()
 }

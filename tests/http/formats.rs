@@ -20,7 +20,10 @@ both_ways!(
 async fn every_header_byte_survives(world: World) {
     let every_byte = Vec::from_iter((0x20..=0xff).filter(|byte| *byte != 0x7f));
     let lines: [(_, &[u8]); 5] = [
-        ("content-disposition", "attachment; filename=\"résumé.html\"".as_bytes()),
+        (
+            "content-disposition",
+            "attachment; filename=\"résumé.html\"".as_bytes(),
+        ),
         ("x-mixed", b"plain"),
         ("x-mixed", &every_byte),
         ("x-mixed", b""),
@@ -43,11 +46,22 @@ async fn every_header_byte_survives(world: World) {
 }
 
 async fn a_hit_carries_no_id_of_another_request(world: World) {
-    let site =
-        world.site(defaults, |request, _| [("x-request-id", header_of(request, "x-request-id"))]).await;
-    assert_eq!(site.get("/", &[("x-request-id", "1")]).await.header("x-request-id"), Some("1"));
+    let site = world
+        .site(defaults, |request, _| {
+            [("x-request-id", header_of(request, "x-request-id"))]
+        })
+        .await;
+    assert_eq!(
+        site.get("/", &[("x-request-id", "1")])
+            .await
+            .header("x-request-id"),
+        Some("1")
+    );
     let second = site.get("/", &[("x-request-id", "2")]).await;
-    assert_eq!((second.cache_status(), second.header("x-request-id")), ("hit", None));
+    assert_eq!(
+        (second.cache_status(), second.header("x-request-id")),
+        ("hit", None)
+    );
 }
 
 fn negotiated(request: &Parts, _: usize) -> String {
@@ -59,10 +73,22 @@ fn negotiated(request: &Parts, _: usize) -> String {
 async fn what_a_client_accepts_splits_a_page(world: World) {
     let [a, b] = pair(&world, defaults, negotiated).await;
     let requests: [(Headers, _); 7] = [
-        (&[("accept", "text/csv"), ("accept-language", "de")], "text/csv de none none"),
-        (&[("accept", "application/json"), ("accept-language", "en")], "application/json en none none"),
-        (&[("accept", "text/csv"), ("accept-language", "en")], "text/csv en none none"),
-        (&[("accept", "de"), ("accept-language", "text/csv")], "de text/csv none none"),
+        (
+            &[("accept", "text/csv"), ("accept-language", "de")],
+            "text/csv de none none",
+        ),
+        (
+            &[("accept", "application/json"), ("accept-language", "en")],
+            "application/json en none none",
+        ),
+        (
+            &[("accept", "text/csv"), ("accept-language", "en")],
+            "text/csv en none none",
+        ),
+        (
+            &[("accept", "de"), ("accept-language", "text/csv")],
+            "de text/csv none none",
+        ),
         (&[("accept-charset", "koi8-r")], "none none koi8-r none"),
         (&[("save-data", "on")], "none none none on"),
         (&[], "none none none none"),
@@ -78,10 +104,16 @@ async fn what_a_client_accepts_splits_a_page(world: World) {
 
 async fn unless_the_page_is_public_or_the_header_is_declared_harmless(world: World) {
     let script = |request: &Parts, call: usize| {
-        let control = if request.uri.path() == "/public" { "public" } else { "no-transform" };
+        let control = if request.uri.path() == "/public" {
+            "public"
+        } else {
+            "no-transform"
+        };
         ([("cache-control", control)], call.to_string())
     };
-    let site = world.site(|settings| settings.harmless_headers(["Accept-Language"]), script).await;
+    let site = world
+        .site(|settings| settings.harmless_headers(["Accept-Language"]), script)
+        .await;
     for (target, accept, language, call) in [
         ("/", "a/b", "de", "1"),
         ("/", "a/b", "en", "1"),
@@ -89,7 +121,12 @@ async fn unless_the_page_is_public_or_the_header_is_declared_harmless(world: Wor
         ("/public", "a/b", "de", "3"),
         ("/public", "a/c", "en", "3"),
     ] {
-        assert_eq!(site.get(target, &[("accept", accept), ("accept-language", language)]).await.text(), call);
+        assert_eq!(
+            site.get(target, &[("accept", accept), ("accept-language", language)])
+                .await
+                .text(),
+            call
+        );
     }
 }
 
@@ -119,7 +156,11 @@ async fn spellings_that_mean_the_same_share_a_page(world: World) {
             calls += 1;
             for spelling in spellings {
                 let lines = Vec::from_iter(spelling.split('|').map(|line| (name, line)));
-                assert_eq!(site.get("/", &lines).await.text(), calls.to_string(), "{name}: {spelling}");
+                assert_eq!(
+                    site.get("/", &lines).await.text(),
+                    calls.to_string(),
+                    "{name}: {spelling}"
+                );
             }
         }
     }
@@ -128,14 +169,24 @@ async fn spellings_that_mean_the_same_share_a_page(world: World) {
 /// Under one `max-age`, it answers a request that has a header with the value `bad` with the path's status.
 fn refusing(request: &Parts, _: usize) -> (StatusCode, [(&'static str, &'static str); 1]) {
     let is_bad = request.headers.values().any(|value| value == "bad");
-    let status = if is_bad { request.uri.path()[1..].parse().unwrap() } else { StatusCode::OK };
+    let status = if is_bad {
+        request.uri.path()[1..].parse().unwrap()
+    } else {
+        StatusCode::OK
+    };
     (status, [("cache-control", "max-age=60")])
 }
 
 async fn a_refusal_reaches_only_identical_requests(world: World) {
     let [a, b] = pair(&world, defaults, refusing).await;
     for status in [302, 400, 403, 406, 451, 500] {
-        for name in ["user-agent", "referer", "x-forwarded-for", "accept-encoding", "traceparent"] {
+        for name in [
+            "user-agent",
+            "referer",
+            "x-forwarded-for",
+            "accept-encoding",
+            "traceparent",
+        ] {
             let target = format!("/{status}?{name}");
             assert_eq!(a.get(&target, &[(name, "bad")]).await.status, status);
             let again = a.get(&target, &[(name, "bad")]).await;
@@ -150,7 +201,11 @@ async fn a_refusal_reaches_only_identical_requests(world: World) {
 async fn a_waiter_gets_no_refusal_or_format_of_another(world: World) {
     let site = world
         .site(defaults, |request, call| {
-            (refusing(request, call).0, [("cache-control", "max-age=60")], negotiated(request, call))
+            (
+                refusing(request, call).0,
+                [("cache-control", "max-age=60")],
+                negotiated(request, call),
+            )
         })
         .await;
     let (hold, leader) = held(&world, &site, "/403", &[("user-agent", "bad")]).await;
@@ -163,7 +218,11 @@ async fn a_waiter_gets_no_refusal_or_format_of_another(world: World) {
 }
 
 async fn an_odd_spelling_misleads_no_handler(world: World) {
-    let site = world.site(defaults, |request, _| header_of(request, &request.uri.path()[1..])).await;
+    let site = world
+        .site(defaults, |request, _| {
+            header_of(request, &request.uri.path()[1..])
+        })
+        .await;
     let chrome =
         "text/html,application/xml;q=0.9,image/avif,*/*;q=0.8,application/signed-exchange;v=b3;q=0.7";
     for (name, sent, seen) in [
@@ -171,8 +230,16 @@ async fn an_odd_spelling_misleads_no_handler(world: World) {
         ("accept", "application/json, */*", "application/json, */*"),
         ("accept", "TEXT/CSV;q=1,", "text/csv"),
         ("accept", "a/b;q=0.10,c/d", "c/d,a/b;q=0.1"),
-        ("accept-language", "zh-Hant-TW,es-419;q=0.9", "zh-Hant-TW,es-419;q=0.9"),
-        ("accept-language", "fr,en;q=0.8,DE-de;q=0.9", "fr,de-DE;q=0.9,en;q=0.8"),
+        (
+            "accept-language",
+            "zh-Hant-TW,es-419;q=0.9",
+            "zh-Hant-TW,es-419;q=0.9",
+        ),
+        (
+            "accept-language",
+            "fr,en;q=0.8,DE-de;q=0.9",
+            "fr,de-DE;q=0.9,en;q=0.8",
+        ),
     ] {
         assert_eq!(site.get(&format!("/{name}"), &[(name, sent)]).await.text(), seen);
     }

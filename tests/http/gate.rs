@@ -13,9 +13,19 @@ fn id(request: &Parts) -> Option<u64> {
 
 async fn an_absent_id_is_a_404_until_its_row_is_announced(world: World) {
     world.db.fill([1]);
-    let rows = world.cache_with(|settings: Settings| world.gated(settings).false_positive_rate(1e-9)).await;
-    let site = world.site(|settings| settings.gate(&rows, id).budget(rows.budget()), numbered).await;
-    until("the gate is trusted", async || rows.health().gate == GateState::Trusted).await;
+    let rows = world
+        .cache_with(|settings: Settings| world.gated(settings).false_positive_rate(1e-9))
+        .await;
+    let site = world
+        .site(
+            |settings| settings.gate(&rows, id).budget(rows.budget()),
+            numbered,
+        )
+        .await;
+    until("the gate is trusted", async || {
+        rows.health().gate == GateState::Trusted
+    })
+    .await;
 
     for id in 2..500 {
         let reply = site.get(&format!("/rows/{id}"), &[]).await;
@@ -25,9 +35,17 @@ async fn an_absent_id_is_a_404_until_its_row_is_announced(world: World) {
     if world.has_redis() {
         // Heartbeats and the gate's audit are all that there is.
         assert!(world.calls("mget") + world.calls("get") < 50);
-        assert!(world.lifetimes().keys().all(|key| !key.starts_with("cofferdam:pages")));
+        assert!(
+            world
+                .lifetimes()
+                .keys()
+                .all(|key| !key.starts_with("cofferdam:pages"))
+        );
     }
-    assert_eq!([text(&site, "/rows/1").await, text(&site, "/about").await], ["1", "2"]);
+    assert_eq!(
+        [text(&site, "/rows/1").await, text(&site, "/about").await],
+        ["1", "2"]
+    );
 
     world.db.fill([2]);
     rows.invalidate(&2).await.unwrap();
@@ -36,7 +54,9 @@ async fn an_absent_id_is_a_404_until_its_row_is_announced(world: World) {
 
 async fn a_hot_page_and_a_cold_one_agree_with_the_gate(world: World) {
     world.db.fill([1]);
-    let rows = world.cache_with(|settings| world.gated(settings).rebuild_every(SECOND)).await;
+    let rows = world
+        .cache_with(|settings| world.gated(settings).rebuild_every(SECOND))
+        .await;
     let site = world.site(|settings| settings.gate(&rows, id), numbered).await;
     for _ in 0..10 {
         assert_eq!(text(&site, "/rows/1").await, "1");

@@ -22,7 +22,12 @@ one_server!(
 );
 
 async fn announce(site: &Site, clear: bool) {
-    if clear { site.layer.clear().await } else { site.layer.invalidate("/").await }.unwrap();
+    if clear {
+        site.layer.clear().await
+    } else {
+        site.layer.invalidate("/").await
+    }
+    .unwrap();
     site.layer.sync().await.unwrap();
 }
 
@@ -49,7 +54,10 @@ async fn it_covers_every_host_query_and_variant_on_every_instance(world: World) 
     announce(&a, true).await;
     assert_eq!([pages(&b).await, pages(&a).await], ["10 11 12 13 14"; 2]);
 
-    assert!(matches!(a.layer.invalidate("https://shop.example/").await, Err(Error::Key(_))));
+    assert!(matches!(
+        a.layer.invalidate("https://shop.example/").await,
+        Err(Error::Key(_))
+    ));
 }
 
 async fn a_page_made_before_it_is_never_served_after(world: World) {
@@ -70,7 +78,10 @@ async fn a_page_made_before_it_is_never_served_after(world: World) {
 }
 
 async fn an_invalidated_page_is_never_a_stale_fallback(world: World) {
-    let [a, b] = pair(&world, defaults, |_, _| [("cache-control", "max-age=0, stale-if-error=60")]).await;
+    let [a, b] = pair(&world, defaults, |_, _| {
+        [("cache-control", "max-age=0, stale-if-error=60")]
+    })
+    .await;
     a.get("/", &[]).await;
     world.db.go_down();
     assert_eq!(a.get("/", &[]).await.cache_status(), "hit; detail=stale");
@@ -78,12 +89,18 @@ async fn an_invalidated_page_is_never_a_stale_fallback(world: World) {
     let (hold, early) = held(&world, &a, "/", &[]).await;
     announce(&b, false).await;
     hold.end(Outcome::Fail);
-    assert_eq!([early.await.unwrap().status, a.get("/", &[]).await.status], [500; 2]);
+    assert_eq!(
+        [early.await.unwrap().status, a.get("/", &[]).await.status],
+        [500; 2]
+    );
 }
 
 async fn a_write_invalidates_its_path_unless_it_is_refused(world: World) {
     let [a, b] = pair(&world, defaults, |request, call| {
-        (header_of(request, "x-status").parse().unwrap_or(StatusCode::OK), call.to_string())
+        (
+            header_of(request, "x-status").parse().unwrap_or(StatusCode::OK),
+            call.to_string(),
+        )
     })
     .await;
     assert_eq!(text(&b, "/?page=2").await, "1");
@@ -106,7 +123,9 @@ async fn a_write_that_is_cut_short_invalidates_too(world: World) {
 }
 
 async fn a_write_whose_client_left_invalidates_again_when_it_ends(world: World) {
-    let site = world.site(defaults, |_, call| ([("location", "/")], call.to_string())).await;
+    let site = world
+        .site(defaults, |_, call| ([("location", "/")], call.to_string()))
+        .await;
     for target in ["/", "/edit"] {
         let mut commit = world.db.hold();
         tokio::select! {
@@ -115,7 +134,10 @@ async fn a_write_whose_client_left_invalidates_again_when_it_ends(world: World) 
         }
         let old = text(&site, "/").await;
         commit.release();
-        until("the page from before the commit is gone", async || text(&site, "/").await != old).await;
+        until("the page from before the commit is gone", async || {
+            text(&site, "/").await != old
+        })
+        .await;
     }
 }
 
@@ -123,7 +145,10 @@ async fn a_pattern_is_refused(world: World) {
     let site = world.site(defaults, numbered).await;
     for pattern in ["/x/{id}", "/x/{*rest}", "/x/:id", "/x/*", "/x*"] {
         let error = site.layer.invalidate(pattern).await.unwrap_err();
-        assert!(error.to_string().contains("looks like a pattern"), "{pattern}: {error}");
+        assert!(
+            error.to_string().contains("looks like a pattern"),
+            "{pattern}: {error}"
+        );
     }
     // A path that does look like one can be named, and is invalidated either way.
     for (call, (spelling, is_accepted)) in (1..).zip([("/x/%2A#part", true), ("/x/*", false)]) {
@@ -138,14 +163,23 @@ async fn it_wins_over_the_extension_of_a_paths_life(world: World) {
     let (a, relay) = relayed(&world, |settings| settings.ttl(3600 * SECOND)).await;
     let b = world.site(defaults, numbered).await;
     // Held as it reads the record, as it takes the lease, and as it writes.
-    let steps: [&[&str]; 3] = [&["GET", "paths:{}"], &["EVAL", "paths:{}"], &["paths:{}", "secret"]];
+    let steps: [&[&str]; 3] = [
+        &["GET", "paths:{}"],
+        &["EVAL", "paths:{}"],
+        &["paths:{}", "secret"],
+    ];
     for (step, clear) in steps.into_iter().flat_map(|step| [(step, false), (step, true)]) {
         announce(&b, false).await;
         let (hold, early) = held(&world, &a, "/", &[]).await;
         relay.set(Direction::Requests, Flow::HoldAt(step));
         hold.release();
         until("the extension is held", async || relay.is_holding()).await;
-        if clear { b.layer.clear().await } else { b.layer.invalidate("/").await }.unwrap();
+        if clear {
+            b.layer.clear().await
+        } else {
+            b.layer.invalidate("/").await
+        }
+        .unwrap();
         relay.heal();
         let old = early.await.unwrap();
         b.layer.sync().await.unwrap();
@@ -161,8 +195,12 @@ async fn it_wins_over_the_extension_of_a_paths_life(world: World) {
 
 async fn one_that_was_swallowed_also_finds_a_path_that_was_extended_since(world: World) {
     let (writer, relay) = relayed(&world, defaults).await;
-    let lasts =
-        async |time| world.lifetimes().iter().any(|(key, left)| key.contains("paths") && *left > time);
+    let lasts = async |time| {
+        world
+            .lifetimes()
+            .iter()
+            .any(|(key, left)| key.contains("paths") && *left > time)
+    };
     writer.get("/", &[]).await;
     until("the path outlasts its page", async || lasts(60 * SECOND).await).await;
 
@@ -172,11 +210,17 @@ async fn one_that_was_swallowed_also_finds_a_path_that_was_extended_since(world:
     writer.layer.invalidate("/").await.unwrap();
     assert!(world.servers().on_key(&["COPY", "replica", record]));
     let reader = world.site(|settings| settings.ttl(3600 * SECOND), numbered).await;
-    assert_eq!([text(&reader, "/").await, text(&reader, "/?page=2").await], ["1", "2"]);
+    assert_eq!(
+        [text(&reader, "/").await, text(&reader, "/?page=2").await],
+        ["1", "2"]
+    );
     until("the path is extended", async || lasts(3600 * SECOND).await).await;
 
     relay.cut();
-    until("the writer notices", async || writer.layer.health().redis_error.is_some()).await;
+    until("the writer notices", async || {
+        writer.layer.health().redis_error.is_some()
+    })
+    .await;
     relay.heal();
     until("it is delivered again", async || text(&reader, "/").await != "1").await;
 }

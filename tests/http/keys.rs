@@ -37,18 +37,31 @@ async fn every_client_can_decode_its_body_with_compression_inside_or_outside(wor
     let (layer, body) = (world.layer(defaults).await, page.clone());
     let handler = world.handler(move |_, _| body.clone());
     let inside = Site::new(layer.clone(), handler.clone().layer(CompressionLayer::new()));
-    let outside = Site { app: handler.layer(layer.clone()).layer(CompressionLayer::new()), layer };
+    let outside = Site {
+        app: handler.layer(layer.clone()).layer(CompressionLayer::new()),
+        layer,
+    };
 
-    for (site, target, calls) in
-        [(&inside, "/1", 2), (&inside, "/2", 2), (&outside, "/3", 1), (&outside, "/4", 1)]
-    {
+    for (site, target, calls) in [
+        (&inside, "/1", 2),
+        (&inside, "/2", 2),
+        (&outside, "/3", 1),
+        (&outside, "/4", 1),
+    ] {
         let (before, gzip_first) = (world.db.queries(), matches!(target, "/1" | "/3"));
         for gzip in [gzip_first, !gzip_first].repeat(3) {
-            let reply = site.get(target, &Vec::from_iter(gzip.then_some(("accept-encoding", "gzip")))).await;
+            let reply = site
+                .get(
+                    target,
+                    &Vec::from_iter(gzip.then_some(("accept-encoding", "gzip"))),
+                )
+                .await;
             assert_eq!(reply.header("content-encoding"), gzip.then_some("gzip"));
             let mut decoded = String::new();
             if gzip {
-                GzDecoder::new(&reply.body[..]).read_to_string(&mut decoded).unwrap();
+                GzDecoder::new(&reply.body[..])
+                    .read_to_string(&mut decoded)
+                    .unwrap();
             }
             assert!(if gzip { &decoded } else { reply.text() } == page);
         }
@@ -57,7 +70,11 @@ async fn every_client_can_decode_its_body_with_compression_inside_or_outside(wor
 }
 
 async fn hosts_paths_and_queries_do_not_run_together(world: World) {
-    let site = world.site(defaults, |_, call| ([("cache-control", "public")], call.to_string())).await;
+    let site = world
+        .site(defaults, |_, call| {
+            ([("cache-control", "public")], call.to_string())
+        })
+        .await;
     let requests: [(&str, Headers); 19] = [
         ("/p", &[]),
         ("/P", &[]),
@@ -81,15 +98,29 @@ async fn hosts_paths_and_queries_do_not_run_together(world: World) {
     ];
     for _ in 0..2 {
         for (call, (target, headers)) in (1..).zip(requests) {
-            assert_eq!(site.get(target, headers).await.text(), format!("{call}"), "{target} {headers:?}");
+            assert_eq!(
+                site.get(target, headers).await.text(),
+                format!("{call}"),
+                "{target} {headers:?}"
+            );
         }
     }
-    assert_eq!(site.get("/p", &[("forwarded", "For=192.0.2.2; by=x; host=a")]).await.text(), "17");
+    assert_eq!(
+        site.get("/p", &[("forwarded", "For=192.0.2.2; by=x; host=a")])
+            .await
+            .text(),
+        "17"
+    );
 }
 
 async fn nested_routers_go_by_the_path_that_the_client_sent(world: World) {
     let Site { layer, app } = world.site(defaults, numbered).await;
-    let site = Site { layer, app: Router::new().nest_service("/a", app.clone()).nest_service("/b", app) };
+    let site = Site {
+        layer,
+        app: Router::new()
+            .nest_service("/a", app.clone())
+            .nest_service("/b", app),
+    };
     for (target, call) in [("/a/p", "1"), ("/b/p", "2"), ("/a/p", "1")] {
         assert_eq!(text(&site, target).await, call);
     }
@@ -100,8 +131,17 @@ async fn nested_routers_go_by_the_path_that_the_client_sent(world: World) {
 }
 
 async fn harmless_headers_split_nothing(world: World) {
-    let site = world.site(|settings| settings.harmless_headers(["X-Trace"]), numbered).await;
-    for name in ["x-trace", "user-agent", "referer", "traceparent", "x-forwarded-for", "sec-fetch-mode"] {
+    let site = world
+        .site(|settings| settings.harmless_headers(["X-Trace"]), numbered)
+        .await;
+    for name in [
+        "x-trace",
+        "user-agent",
+        "referer",
+        "traceparent",
+        "x-forwarded-for",
+        "sec-fetch-mode",
+    ] {
         assert_eq!(site.get("/", &[(name, name)]).await.text(), "1");
     }
 }
@@ -109,5 +149,12 @@ async fn harmless_headers_split_nothing(world: World) {
 async fn versions_share_no_pages(world: World) {
     let old = world.site(defaults, numbered).await;
     let new = world.site(|settings| settings.version(1), numbered).await;
-    assert_eq!([text(&old, "/").await, text(&new, "/").await, text(&old, "/").await], ["1", "2", "1"]);
+    assert_eq!(
+        [
+            text(&old, "/").await,
+            text(&new, "/").await,
+            text(&old, "/").await
+        ],
+        ["1", "2", "1"]
+    );
 }

@@ -17,7 +17,10 @@ without_redis!(
     an_idle_page_lasts_its_whole_lifetime,
     a_layer_inside_itself_does_not_renew_its_own_page,
 );
-one_server!(hot_pages_stay_warm_in_a_fleet_past_their_paths_first_lifetime, every_key_in_redis_expires);
+one_server!(
+    hot_pages_stay_warm_in_a_fleet_past_their_paths_first_lifetime,
+    every_key_in_redis_expires
+);
 
 fn by_path(request: &Parts, call: usize) -> (StatusCode, String) {
     (request.uri.path()[1..].parse().unwrap(), call.to_string())
@@ -36,7 +39,9 @@ async fn an_absence_is_cached_until_it_is_invalidated(world: World) {
 }
 
 async fn an_absence_lives_for_the_null_ttl_and_a_page_for_the_ttl(world: World) {
-    let site = world.site(|settings| settings.null_ttl(10 * SECOND).jitter(0.0), by_path).await;
+    let site = world
+        .site(|settings| settings.null_ttl(10 * SECOND).jitter(0.0), by_path)
+        .await;
     for (target, lifetime) in [("/404", 10 * SECOND), ("/200", 60 * SECOND)] {
         let first = text(&site, target).await;
         sleep(lifetime * 3 / 4).await;
@@ -70,7 +75,12 @@ async fn assert_stays_warm(sites: &[Site], callers: &[Headers<'_>], ttl: Duratio
         for site in sites {
             for headers in callers {
                 let reply = site.get("/", headers).await;
-                assert_eq!(reply.cache_status(), "hit", "with {:?} to go", end - Instant::now());
+                assert_eq!(
+                    reply.cache_status(),
+                    "hit",
+                    "with {:?} to go",
+                    end - Instant::now()
+                );
                 assert!(reply.header("age").unwrap().parse::<u64>().unwrap() < ttl.as_secs());
             }
         }
@@ -83,7 +93,11 @@ async fn a_hot_page_never_goes_cold(world: World) {
     let site = world.site(|settings| settings.ttl(10 * SECOND), numbered).await;
     site.get("/", &[]).await;
     assert_stays_warm(&[site], &[&[]], 10 * SECOND, 300 * SECOND).await;
-    assert!((36..=48).contains(&world.db.queries()), "{} calls", world.db.queries());
+    assert!(
+        (36..=48).contains(&world.db.queries()),
+        "{} calls",
+        world.db.queries()
+    );
 }
 
 async fn a_hot_variant_outlives_the_one_that_came_first(world: World) {
@@ -94,7 +108,9 @@ async fn a_hot_variant_outlives_the_one_that_came_first(world: World) {
         for (hot, stale_for) in [(&[b, c][..], 0), (&[c, b], 0), (&[c], 0), (&[b, c], 5)] {
             // With so many places, no two variants want the same one.
             let roomy = |settings: Builder| settings.max_variants(u32::MAX).ttl(20 * SECOND);
-            let site = world.site(|settings| roomy(settings).stale_for(stale_for * SECOND), numbered).await;
+            let site = world
+                .site(|settings| roomy(settings).stale_for(stale_for * SECOND), numbered)
+                .await;
             for headers in [&[first], b, c] {
                 site.get("/", headers).await;
             }
@@ -123,15 +139,22 @@ async fn a_layer_inside_itself_does_not_renew_its_own_page(world: World) {
 async fn hot_pages_stay_warm_in_a_fleet_past_their_paths_first_lifetime(mut world: World) {
     let _quiet = world.quiet().await;
     // A path is first kept for the sum of the timeouts.
-    let sites =
-        pair(&world, |settings| settings.ttl(6 * SECOND).timeout(SECOND).load_timeout(SECOND), numbered)
-            .await;
+    let sites = pair(
+        &world,
+        |settings| settings.ttl(6 * SECOND).timeout(SECOND).load_timeout(SECOND),
+        numbered,
+    )
+    .await;
     let hot: Headers = &[("x-api-key", "b")];
     for headers in [&[("x-api-key", "a")], hot] {
         sites[0].get("/", headers).await;
     }
     assert_stays_warm(&sites, &[hot], 6 * SECOND, 9 * SECOND).await;
-    assert!((3..=6).contains(&world.db.queries()), "{} calls", world.db.queries());
+    assert!(
+        (3..=6).contains(&world.db.queries()),
+        "{} calls",
+        world.db.queries()
+    );
 }
 
 async fn every_key_in_redis_expires(world: World) {
@@ -141,5 +164,8 @@ async fn every_key_in_redis_expires(world: World) {
         site.get(target, &[]).await;
     }
     let lifetimes = world.lifetimes();
-    assert!(lifetimes.len() >= 5 && lifetimes.values().all(|left| *left < 3600 * SECOND), "{lifetimes:?}");
+    assert!(
+        lifetimes.len() >= 5 && lifetimes.values().all(|left| *left < 3600 * SECOND),
+        "{lifetimes:?}"
+    );
 }

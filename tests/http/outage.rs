@@ -16,7 +16,12 @@ one_server!(
 pub async fn relayed(world: &World, adjust: impl FnOnce(Builder) -> Builder) -> (Site, Relay) {
     let relay = Relay::before(&world.servers().deployment).await;
     let redis = Redis::connect(relay.url()).await.unwrap();
-    (world.site(|settings| adjust(settings.redis(&redis)), numbered).await, relay)
+    (
+        world
+            .site(|settings| adjust(settings.redis(&redis)), numbered)
+            .await,
+        relay,
+    )
 }
 
 async fn until_state(site: &Site, state: RedisState) {
@@ -30,14 +35,24 @@ async fn with_redis_frozen_hits_go_on_and_misses_still_share_a_call(world: World
     let (hold, leader) = held(&world, &site, "/", &[]).await;
     let waiters = waiters(&site, &[HARMLESS; 20]).await;
     hold.release();
-    assert!(replies(waiters.into_iter().chain([leader])).await.iter().all(|reply| reply.text() == "2"));
+    assert!(
+        replies(waiters.into_iter().chain([leader]))
+            .await
+            .iter()
+            .all(|reply| reply.text() == "2")
+    );
 
-    until("hits are marked", async || site.get("/warm", &[]).await.cache_status() == "hit; detail=cut-off")
-        .await;
+    until("hits are marked", async || {
+        site.get("/warm", &[]).await.cache_status() == "hit; detail=cut-off"
+    })
+    .await;
     assert!(!site.layer.health().is_healthy());
     assert_eq!((&*text(&site, "/warm").await, world.db.queries()), ("1", 2));
     world.thaw();
-    until("it has healed", async || site.get("/warm", &[]).await.cache_status() == "hit").await;
+    until("it has healed", async || {
+        site.get("/warm", &[]).await.cache_status() == "hit"
+    })
+    .await;
 }
 
 async fn a_flush_costs_one_call_and_loses_no_invalidation(world: World) {
@@ -63,7 +78,10 @@ async fn an_invalidation_made_while_cut_off_holds_here_and_is_delivered_later(wo
     assert_eq!([text(&a, "/").await, text(&b, "/").await], ["1"; 2]);
     relay.cut();
     assert!(matches!(a.layer.invalidate("/").await, Err(Error::Redis(_))));
-    assert_eq!((&*text(&a, "/").await, a.layer.health().pending_invalidations), ("2", 1));
+    assert_eq!(
+        (&*text(&a, "/").await, a.layer.health().pending_invalidations),
+        ("2", 1)
+    );
     assert_eq!(a.send("PUT", "/other", &[]).await.status, 200);
 
     relay.heal();
@@ -79,7 +97,11 @@ async fn an_invalidation_made_while_cut_off_holds_here_and_is_delivered_later(wo
 async fn hits_are_marked_when_only_the_log_of_invalidations_is_lost(world: World) {
     let site = world.site(defaults, numbered).await;
     site.get("/", &[]).await;
-    assert!(world.servers().on_key(&["SET", &keys(&world, "*paths*log")[0], "no stream"]));
+    assert!(
+        world
+            .servers()
+            .on_key(&["SET", &keys(&world, "*paths*log")[0], "no stream"])
+    );
     until_state(&site, RedisState::CutOff).await;
     for _ in 0..3 {
         assert_eq!(site.get("/", &[]).await.cache_status(), "hit; detail=cut-off");

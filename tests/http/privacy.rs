@@ -20,11 +20,18 @@ without_redis!(a_304_never_confirms_anothers_page);
 one_server!(redis_holds_no_cookie_token_or_query);
 
 async fn a_cookie_is_never_replayed(world: World) {
-    let script =
-        |_: &_, call| [("set-cookie", format!("id={call}")), ("cache-control", "public, max-age=60".into())];
+    let script = |_: &_, call| {
+        [
+            ("set-cookie", format!("id={call}")),
+            ("cache-control", "public, max-age=60".into()),
+        ]
+    };
     let [a, b] = pair(&world, defaults, script).await;
     for (call, site) in (1..).zip([&a, &a, &b, &b]) {
-        assert_eq!(site.get("/", &[]).await.header("set-cookie").unwrap(), format!("id={call}"));
+        assert_eq!(
+            site.get("/", &[]).await.header("set-cookie").unwrap(),
+            format!("id={call}")
+        );
     }
 }
 
@@ -36,8 +43,17 @@ async fn each_caller_sees_only_their_own_page(world: World) {
     })
     .await;
     for name in ["authorization", "cookie", "x-api-key"] {
-        for control in ["no-transform", "max-age=60", "must-revalidate,max-age=60", "private", "no-store"] {
-            for (order, callers) in [["ann", "bob", "none"], ["none", "bob", "ann"]].iter().enumerate() {
+        for control in [
+            "no-transform",
+            "max-age=60",
+            "must-revalidate,max-age=60",
+            "private",
+            "no-store",
+        ] {
+            for (order, callers) in [["ann", "bob", "none"], ["none", "bob", "ann"]]
+                .iter()
+                .enumerate()
+            {
                 for site in [&a, &a, &b] {
                     for &caller in callers {
                         let headers = Vec::from_iter((caller != "none").then_some((name, caller)));
@@ -67,7 +83,11 @@ async fn a_home_made_key_has_pages_of_its_own(world: World) {
     ];
     for request_id in ["1", "2", "3"] {
         for (call, caller) in (1..).zip(callers) {
-            let headers = [caller, &[("x-request-id", request_id), ("user-agent", request_id)]].concat();
+            let headers = [
+                caller,
+                &[("x-request-id", request_id), ("user-agent", request_id)],
+            ]
+            .concat();
             assert_eq!(site.get("/", &headers).await.text(), format!("{call}"));
         }
     }
@@ -82,14 +102,29 @@ async fn a_refusal_of_one_caller_reaches_no_other(world: World) {
         .await;
     for status in ["400", "401", "403", "429"] {
         let target = format!("/{status}");
-        assert_eq!(site.get(&target, &[("x-api-key", status)]).await.status.to_string(), status);
+        assert_eq!(
+            site.get(&target, &[("x-api-key", status)])
+                .await
+                .status
+                .to_string(),
+            status
+        );
         assert_eq!(site.get(&target, &[("x-api-key", "valid")]).await.status, 200);
     }
 }
 
 async fn a_public_page_is_shared_with_everyone(world: World) {
-    let site = world.site(defaults, |_, call| ([("cache-control", "public")], call.to_string())).await;
-    for header in [("cookie", "ann"), ("authorization", "bob"), ("x-api-key", "c"), HARMLESS] {
+    let site = world
+        .site(defaults, |_, call| {
+            ([("cache-control", "public")], call.to_string())
+        })
+        .await;
+    for header in [
+        ("cookie", "ann"),
+        ("authorization", "bob"),
+        ("x-api-key", "c"),
+        HARMLESS,
+    ] {
         assert_eq!(site.get("/", &[header]).await.text(), "1");
     }
 }
@@ -106,7 +141,9 @@ async fn an_identity_keeps_callers_apart_whose_credentials_were_removed(world: W
     let mut site = world.site(|settings| settings.identity(user), script).await;
     site.app = site.app.layer(map_request(async |mut request: Request| {
         if let Some(name) = request.headers_mut().remove("authorization") {
-            request.extensions_mut().insert(User(name.to_str().unwrap().into()));
+            request
+                .extensions_mut()
+                .insert(User(name.to_str().unwrap().into()));
         }
         request
     }));
@@ -120,17 +157,30 @@ async fn an_identity_keeps_callers_apart_whose_credentials_were_removed(world: W
 }
 
 async fn an_identity_gives_a_logged_in_caller_hits(world: World) {
-    let known = |request: &_| header_of(request, "cookie").strip_prefix("user=").map(str::to_owned);
+    let known = |request: &_| {
+        header_of(request, "cookie")
+            .strip_prefix("user=")
+            .map(str::to_owned)
+    };
     let site = world.site(|settings| settings.identity(known), numbered).await;
-    for (cookie, call) in
-        [("user=ann", "1"), ("user=bob", "2"), ("user=ann", "1"), ("cart=7", "3"), ("cart=7", "4")]
-    {
+    for (cookie, call) in [
+        ("user=ann", "1"),
+        ("user=bob", "2"),
+        ("user=ann", "1"),
+        ("cart=7", "3"),
+        ("cart=7", "4"),
+    ] {
         assert_eq!(site.get("/", &[("cookie", cookie)]).await.text(), call);
     }
 }
 
 async fn a_stale_page_stands_in_only_for_its_owner(world: World) {
-    let script = |_: &_, call: usize| ([("cache-control", "max-age=0, stale-if-error=60")], call.to_string());
+    let script = |_: &_, call: usize| {
+        (
+            [("cache-control", "max-age=0, stale-if-error=60")],
+            call.to_string(),
+        )
+    };
     // With one place, the last page that the others come by is the owner's.
     let site = world.site(|settings| settings.max_variants(1), script).await;
     site.get("/", &[("x-api-key", "a")]).await;
@@ -149,7 +199,11 @@ async fn a_304_never_confirms_anothers_page(world: World) {
         } else {
             StatusCode::OK
         };
-        (status, [("etag", "\"1\""), ("cache-control", "max-age=10")], header_of(request, "x-api-key"))
+        (
+            status,
+            [("etag", "\"1\""), ("cache-control", "max-age=10")],
+            header_of(request, "x-api-key"),
+        )
     };
     let site = world.site(defaults, script).await;
     site.get("/", &[("x-api-key", "ann")]).await;
@@ -180,9 +234,17 @@ async fn redis_holds_no_cookie_token_or_query(world: World) {
     site.layer.invalidate("/SECRET?token=SECRET").await.unwrap();
 
     world.configure("rdbcompression", "no");
-    let dump =
-        |key: &String| [key.as_bytes(), &world.servers().on_masters::<Vec<u8>>(&["DUMP", key])[0]].concat();
+    let dump = |key: &String| {
+        [
+            key.as_bytes(),
+            &world.servers().on_masters::<Vec<u8>>(&["DUMP", key])[0],
+        ]
+        .concat()
+    };
     let everything: Vec<u8> = keys(&world, "*").iter().flat_map(dump).collect();
     let everything = String::from_utf8_lossy(&everything);
-    assert!(everything.contains("the page") && !everything.contains("SECRET"), "{everything}");
+    assert!(
+        everything.contains("the page") && !everything.contains("SECRET"),
+        "{everything}"
+    );
 }

@@ -18,20 +18,31 @@ both_ways!(
     a_service_keeps_its_own_error_type,
     stats_and_health_tell_what_happened_until_it_is_closed,
 );
-without_redis!(a_handler_returns_rows_and_errors_that_tell_nothing_of_the_cause, a_bad_setting_is_named);
+without_redis!(
+    a_handler_returns_rows_and_errors_that_tell_nothing_of_the_cause,
+    a_bad_setting_is_named
+);
 one_server!(dropping_the_site_closes_its_connections);
 
 async fn a_layer_that_is_applied_twice_calls_the_handler_once(world: World) {
     let [a, b] = pair(&world, |settings| settings.max_concurrent_loads(1), numbered).await;
     for (call, (target, outer)) in (1..).zip([("/same", a.layer), ("/of-the-same-name", b.layer)]) {
         let twice = Site::new(outer, a.app.clone());
-        assert_eq!([text(&twice, target).await, text(&twice, target).await], [&*format!("{call}"); 2]);
+        assert_eq!(
+            [text(&twice, target).await, text(&twice, target).await],
+            [&*format!("{call}"); 2]
+        );
     }
 }
 
 async fn a_handler_that_asks_for_its_own_page_does_not_wait_for_itself(world: World) {
-    let inner = world.site(|settings| settings.max_concurrent_loads(1), numbered).await;
-    let outer = Site::new(inner.layer.clone(), Router::new().fallback(async move || text(&inner, "/").await));
+    let inner = world
+        .site(|settings| settings.max_concurrent_loads(1), numbered)
+        .await;
+    let outer = Site::new(
+        inner.layer.clone(),
+        Router::new().fallback(async move || text(&inner, "/").await),
+    );
     assert_eq!(text(&outer, "/").await, "1");
 }
 
@@ -39,11 +50,23 @@ async fn a_service_keeps_its_own_error_type(world: World) {
     #[derive(Debug, PartialEq)]
     struct Broken;
     let db = world.db.clone();
-    let service = world.layer(defaults).await.layer(service_fn(move |_: axum::http::Request<String>| {
-        let call = db.next_call();
-        std::future::ready(if call == 1 { Err(Broken) } else { Ok(Response::new(call.to_string())) })
-    }));
-    let get = async || service.clone().oneshot(axum::http::Request::new(String::new())).await;
+    let service = world
+        .layer(defaults)
+        .await
+        .layer(service_fn(move |_: axum::http::Request<String>| {
+            let call = db.next_call();
+            std::future::ready(if call == 1 {
+                Err(Broken)
+            } else {
+                Ok(Response::new(call.to_string()))
+            })
+        }));
+    let get = async || {
+        service
+            .clone()
+            .oneshot(axum::http::Request::new(String::new()))
+            .await
+    };
     assert_eq!(get().await.unwrap_err(), Broken);
     for status in ["fwd=miss; stored", "hit"] {
         let reply = Reply::of(get().await.unwrap()).await;
@@ -59,10 +82,23 @@ async fn stats_and_health_tell_what_happened_until_it_is_closed(world: World) {
     site.layer.invalidate("/other").await.unwrap();
     let (stats, health) = (site.layer.stats(), site.layer.health());
     assert_eq!(
-        [stats.loads, stats.loaded, stats.l1_hits, stats.passes, stats.invalidations],
+        [
+            stats.loads,
+            stats.loaded,
+            stats.l1_hits,
+            stats.passes,
+            stats.invalidations
+        ],
         [1, 1, 2, 1, 1]
     );
-    assert_eq!(health.redis, if world.has_redis() { RedisState::Connected } else { RedisState::Unused });
+    assert_eq!(
+        health.redis,
+        if world.has_redis() {
+            RedisState::Connected
+        } else {
+            RedisState::Unused
+        }
+    );
     assert!(health.is_healthy() && health.local_entries == 1);
 
     site.layer.close().await.unwrap();
@@ -86,17 +122,28 @@ async fn a_handler_returns_rows_and_errors_that_tell_nothing_of_the_cause(world:
     let handler = async move |Path(id): Path<u64>| -> Result<Json<Arc<String>>, Error> {
         Ok(Json(rows.get(&id).await?.unwrap()))
     };
-    let site =
-        Site::new(world.layer(defaults).await, Router::new().route("/{id}", axum::routing::get(handler)));
+    let site = Site::new(
+        world.layer(defaults).await,
+        Router::new().route("/{id}", axum::routing::get(handler)),
+    );
     assert_eq!(text(&site, "/1").await, "\"row 1\"");
 
     world.db.go_down();
     let response = site.open(request("GET", "/2", &[])).await;
     assert!(format!("{:#}", response.extensions().get::<Error>().unwrap()).contains("the database is down"));
     let reply = Reply::of(response).await;
-    assert!(reply.status == 500 && !format!("{reply:?}").contains("database"), "{reply:?}");
+    assert!(
+        reply.status == 500 && !format!("{reply:?}").contains("database"),
+        "{reply:?}"
+    );
 
-    let refusal = Reply::of(Error::Overloaded { retry_after: 1500 * MILLISECOND }.into_response()).await;
+    let refusal = Reply::of(
+        Error::Overloaded {
+            retry_after: 1500 * MILLISECOND,
+        }
+        .into_response(),
+    )
+    .await;
     assert_eq!((refusal.status, refusal.header("retry-after")), (503, Some("2")));
     assert_eq!(Error::Timeout.into_response().status(), 504);
 }
@@ -120,12 +167,20 @@ async fn a_bad_setting_is_named(world: World) {
     ];
     for (setting, settings) in bad {
         let error = settings.build().await.unwrap_err();
-        assert!(matches!(error, Error::Setting { name, .. } if name == setting), "{setting}: {error}");
+        assert!(
+            matches!(error, Error::Setting { name, .. } if name == setting),
+            "{setting}: {error}"
+        );
     }
 
     let forever = Duration::MAX;
-    let longest =
-        |settings: Builder| settings.ttl(forever).null_ttl(forever).stale_for(forever).timeout(forever);
+    let longest = |settings: Builder| {
+        settings
+            .ttl(forever)
+            .null_ttl(forever)
+            .stale_for(forever)
+            .timeout(forever)
+    };
     let site = world.site(longest, numbered).await;
     assert_eq!([text(&site, "/").await, text(&site, "/").await], ["1"; 2]);
 }

@@ -29,9 +29,13 @@ async fn work(address: &str) {
     let (locks, mut replies) = (connect(address).await, BufReader::new(tokio::io::stdin()).lines());
     while let Ok(guard) = locks.lock("counter", 2 * PATIENCE).await {
         println!("\n@ {}", guard.token());
-        let Ok(Some(count)) = replies.next_line().await else { return };
+        let Ok(Some(count)) = replies.next_line().await else {
+            return;
+        };
         println!("@ {} {}", guard.token(), count.parse::<u64>().unwrap() + 1);
-        let Ok(Some(_)) = replies.next_line().await else { return };
+        let Ok(Some(_)) = replies.next_line().await else {
+            return;
+        };
     }
 }
 
@@ -71,10 +75,21 @@ impl Store {
         let (sender, requests) = mpsc::unbounded_channel();
         let start = |worker| {
             let mut command = Command::new(std::env::current_exe().unwrap());
-            command.args(["--exact", "counting::no_update_is_lost_on_one_server", "--nocapture"]);
-            command.env(WORKER, address).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+            command.args([
+                "--exact",
+                "counting::no_update_is_lost_on_one_server",
+                "--nocapture",
+            ]);
+            command
+                .env(WORKER, address)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .kill_on_drop(true);
             let mut child = command.spawn().unwrap();
-            let (mut lines, sender) = (BufReader::new(child.stdout.take().unwrap()).lines(), sender.clone());
+            let (mut lines, sender) = (
+                BufReader::new(child.stdout.take().unwrap()).lines(),
+                sender.clone(),
+            );
             tokio::spawn(async move {
                 while let Ok(Some(line)) = lines.next_line().await {
                     if let Some(numbers) = line.strip_prefix("@ ") {
@@ -87,13 +102,22 @@ impl Store {
             (child, stdin)
         };
         let workers = (0..number).map(start).collect();
-        Self { workers, requests, highest: 0, count: 0, accepted: 0, refused: 0 }
+        Self {
+            workers,
+            requests,
+            highest: 0,
+            count: 0,
+            accepted: 0,
+            refused: 0,
+        }
     }
 
     /// Serves writes until a new holder asks to read, and leaves that one waiting.
     async fn next_holder(&mut self) -> usize {
         loop {
-            let (worker, request) = patiently("a worker has the lock", self.requests.recv()).await.unwrap();
+            let (worker, request) = patiently("a worker has the lock", self.requests.recv())
+                .await
+                .unwrap();
             match request[..] {
                 [token] => {
                     assert!(token > self.highest, "a token did not rise");
@@ -110,7 +134,11 @@ impl Store {
     }
 
     async fn reply(&mut self, worker: usize, count: u64) {
-        self.workers[worker].1.write_all(format!("{count}\n").as_bytes()).await.unwrap();
+        self.workers[worker]
+            .1
+            .write_all(format!("{count}\n").as_bytes())
+            .await
+            .unwrap();
     }
 
     async fn serve_one(&mut self) {

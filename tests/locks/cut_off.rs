@@ -31,12 +31,18 @@ async fn a_holder_is_told_before_another_is_granted_and_then_starts_afresh(site:
 
     // Its late release reaches the servers, and frees nothing.
     relays.iter().for_each(Relay::heal);
-    until("it is back", async || matches!(a.try_lock(&site.name).await, Ok(None))).await;
+    until("it is back", async || {
+        matches!(a.try_lock(&site.name).await, Ok(None))
+    })
+    .await;
     assert!(matches!(a.lock(&site.name, LEASE / 2).await, Err(Error::Held)));
     second.release().await.unwrap();
 
     let third = site.lock(&a).await;
-    assert!(matches!(b.lock(&site.name, LEASE * 3 / 2).await, Err(Error::Held)));
+    assert!(matches!(
+        b.lock(&site.name, LEASE * 3 / 2).await,
+        Err(Error::Held)
+    ));
     third.release().await.unwrap();
 }
 
@@ -90,7 +96,10 @@ async fn a_broken_connection_does_not_cost_the_lock(site: Site) {
     let ((a, relays), b) = (site.relayed().await, site.locks().await);
     let guard = site.lock(&a).await;
     break_connections(&relays).await;
-    assert!(matches!(b.lock(&site.name, LEASE * 3 / 2).await, Err(Error::Held)));
+    assert!(matches!(
+        b.lock(&site.name, LEASE * 3 / 2).await,
+        Err(Error::Held)
+    ));
     assert!(!is_lost(&guard));
     guard.release().await.unwrap();
 }

@@ -48,7 +48,12 @@ async fn one_redis_grants_twice_where_redlock_and_zookeeper_grant_once() {
 async fn loads_of_a_key_do_not_overlap_through_a_failover(site: Site) {
     let (sentinel, slow) = (Doomed::start().await, Slow::default());
     let cache = async |batches| {
-        slow.cache(&site, Some(&Redis::connect(&sentinel.0.url).await.unwrap()), batches).await
+        slow.cache(
+            &site,
+            Some(&Redis::connect(&sentinel.0.url).await.unwrap()),
+            batches,
+        )
+        .await
     };
     let (a, b) = (cache(false).await, cache(true).await);
     let mut load = slow.db.hold();
@@ -80,7 +85,11 @@ impl Doomed {
                 deployment.ask(port, &["SENTINEL", "MASTER", "cache"]).unwrap();
             known["num-other-sentinels"] == "2" && known["num-slaves"] == "2"
         };
-        let is_linked = |replica| deployment.command::<String>(replica, &["INFO"]).contains("link_status:up");
+        let is_linked = |replica| {
+            deployment
+                .command::<String>(replica, &["INFO"])
+                .contains("link_status:up")
+        };
         until("it can fail over", async || {
             sleep(50 * MILLISECOND).await;
             (27101..=27103).all(is_ready) && (2..=3).all(is_linked)
@@ -100,6 +109,9 @@ impl Doomed {
     }
 
     fn give_replicas_password(&self, password: &str) {
-        (2..=3).for_each(|replica| self.0.command(replica, &["CONFIG", "SET", "masterauth", password]));
+        (2..=3).for_each(|replica| {
+            self.0
+                .command(replica, &["CONFIG", "SET", "masterauth", password])
+        });
     }
 }

@@ -21,7 +21,10 @@ async fn a_lock_has_one_holder_for_many_leases(site: Site) {
     let (a, b) = (site.locks().await, site.locks().await);
     let first = site.lock(&a).await;
     assert!(site.is_refused(&a).await && site.is_refused(&b).await);
-    assert!(matches!(a.lock(&site.name, 10 * MILLISECOND).await, Err(Error::Held)));
+    assert!(matches!(
+        a.lock(&site.name, 10 * MILLISECOND).await,
+        Err(Error::Held)
+    ));
     assert!(matches!(b.lock(&site.name, 4 * LEASE).await, Err(Error::Held)));
     assert!(!is_lost(&first));
 
@@ -72,7 +75,19 @@ async fn cancelling_at_any_point_leaves_nothing_held(site: Site) {
 async fn any_text_is_a_name_and_bad_input_is_an_error(site: Site) {
     let (locks, long) = (site.locks().await, "é".repeat(5 * 1024));
     let mut guards = Vec::new();
-    for name in ["a", "a/b", "a%2Fb", "/", ".", "..", "{a}", "\0 \n", "zookeeper", "🔒", &long] {
+    for name in [
+        "a",
+        "a/b",
+        "a%2Fb",
+        "/",
+        ".",
+        "..",
+        "{a}",
+        "\0 \n",
+        "zookeeper",
+        "🔒",
+        &long,
+    ] {
         guards.push(locks.lock(name, Duration::MAX).await.unwrap());
     }
     for guard in guards {

@@ -36,7 +36,12 @@ impl Slow {
 
     pub async fn cache(&self, site: &Site, redis: Option<&Redis>, batches: bool) -> Rows {
         let settings = self.settings(site, &site.locks().await, batches);
-        redis.into_iter().fold(settings, Settings::redis).build().await.unwrap()
+        redis
+            .into_iter()
+            .fold(settings, Settings::redis)
+            .build()
+            .await
+            .unwrap()
     }
 
     fn settings(&self, site: &Site, locks: &Locks, batches: bool) -> Settings {
@@ -63,8 +68,10 @@ impl Slow {
 
 async fn loads_of_a_key_do_not_overlap_through_a_redis_outage(site: Site) {
     let (mut server, slow) = (Server::start(), Slow::default());
-    let cache =
-        async |batches| slow.cache(&site, Some(&Redis::connect(server.url()).await.unwrap()), batches).await;
+    let cache = async |batches| {
+        slow.cache(&site, Some(&Redis::connect(server.url()).await.unwrap()), batches)
+            .await
+    };
     let caches = [cache(false).await, cache(false).await, cache(true).await];
     let mut load = slow.db.hold();
     let mut callers = vec![spawn_get(&caches[0], 1)];
@@ -86,7 +93,9 @@ async fn a_load_whose_lock_is_lost_is_dropped_before_the_next_begins(site: Site)
     let (b, mut load) = (slow.cache(&site, None, false).await, slow.db.hold());
     let first = spawn_get(&a, 1);
     load.reached().await;
-    relays.iter().for_each(|relay| relay.set(Direction::Requests, Flow::Discard));
+    relays
+        .iter()
+        .for_each(|relay| relay.set(Direction::Requests, Flow::Discard));
     assert_eq!(read(&b, 1).await, row(1));
     assert!(load.is_abandoned() && slow.overlaps() == 0);
     assert!(matches!(first.await.unwrap(), Err(Error::LockLost)));
@@ -94,9 +103,17 @@ async fn a_load_whose_lock_is_lost_is_dropped_before_the_next_begins(site: Site)
 
 async fn every_way_a_load_ends_releases_its_lock(site: Site) {
     let (slow, locks) = (Slow::default(), site.locks().await);
-    let cache = slow.settings(&site, &locks, false).load_timeout(SECOND).build().await.unwrap();
+    let cache = slow
+        .settings(&site, &locks, false)
+        .load_timeout(SECOND)
+        .build()
+        .await
+        .unwrap();
     let endings = [Outcome::Answer, Outcome::Answer, Outcome::Fail, Outcome::Panic].map(Some);
-    for (id, ending) in [1, 31, 2, 3, 4].into_iter().zip(endings.into_iter().chain([None])) {
+    for (id, ending) in [1, 31, 2, 3, 4]
+        .into_iter()
+        .zip(endings.into_iter().chain([None]))
+    {
         let (mut load, name) = (slow.db.hold(), format!("cofferdam:{}:{{}}{id}", site.name));
         let caller = spawn_get(&cache, id);
         load.reached().await;
@@ -104,22 +121,37 @@ async fn every_way_a_load_ends_releases_its_lock(site: Site) {
         if let Some(outcome) = ending {
             load.end(outcome);
         }
-        assert_eq!(caller.await.unwrap().is_ok(), matches!(ending, Some(Outcome::Answer)));
-        until("it is released", async || locks.try_lock(&name).await.unwrap().is_some()).await;
+        assert_eq!(
+            caller.await.unwrap().is_ok(),
+            matches!(ending, Some(Outcome::Answer))
+        );
+        until("it is released", async || {
+            locks.try_lock(&name).await.unwrap().is_some()
+        })
+        .await;
     }
 }
 
 async fn batches_that_share_keys_neither_overlap_nor_deadlock(site: Site) {
     let slow = Slow::default();
     slow.db.set_latency(200 * MILLISECOND);
-    let (a, b) = (slow.cache(&site, None, true).await, slow.cache(&site, None, true).await);
+    let (a, b) = (
+        slow.cache(&site, None, true).await,
+        slow.cache(&site, None, true).await,
+    );
     let (up, down) = tokio::join!(a.get_many(0..30), b.get_many((0..30).rev()));
-    assert_eq!((up.unwrap().len(), down.unwrap().len(), slow.overlaps()), (30, 30, 0));
+    assert_eq!(
+        (up.unwrap().len(), down.unwrap().len(), slow.overlaps()),
+        (30, 30, 0)
+    );
 }
 
 async fn warming_waits_for_a_lock_and_then_loads(site: Site) {
     let slow = Slow::default();
-    let (a, b) = (slow.cache(&site, None, false).await, slow.cache(&site, None, false).await);
+    let (a, b) = (
+        slow.cache(&site, None, false).await,
+        slow.cache(&site, None, false).await,
+    );
     let mut load = slow.db.hold();
     let _caller = spawn_get(&a, 1);
     load.reached().await;
@@ -132,7 +164,12 @@ async fn warming_waits_for_a_lock_and_then_loads(site: Site) {
 
 async fn nothing_is_loaded_while_the_locks_cannot_tell(site: Site) {
     let (slow, (locks, relays)) = (Slow::default(), site.relayed().await);
-    let cache = slow.settings(&site, &locks, false).timeout(SECOND).build().await.unwrap();
+    let cache = slow
+        .settings(&site, &locks, false)
+        .timeout(SECOND)
+        .build()
+        .await
+        .unwrap();
     relays.iter().for_each(|relay| relay.cut());
     assert!(get(&cache, 1).await.is_err());
     assert_eq!(slow.db.queries(), 0);

@@ -23,7 +23,10 @@ async fn a_lock_outlasts_its_scripts_and_tokens_outlast_its_key(site: Site) {
     let (a, b) = (site.locks().await, site.locks().await);
     let first = site.lock(&a).await;
     site.redis().on_masters::<()>(&["SCRIPT", "FLUSH"]);
-    assert!(matches!(b.lock(&site.name, LEASE * 3 / 2).await, Err(Error::Held)));
+    assert!(matches!(
+        b.lock(&site.name, LEASE * 3 / 2).await,
+        Err(Error::Held)
+    ));
     assert!(!is_lost(&first));
 
     site.redis().flush();
@@ -47,7 +50,8 @@ async fn a_demoted_master_grants_nothing_and_its_holder_is_told(site: Site) {
     let guard = site.lock(&a).await;
     // With its master away, it keeps its keys.
     heir.kill();
-    site.redis().on_masters::<()>(&["REPLICAOF", "127.0.0.1", &heir.address().port().to_string()]);
+    site.redis()
+        .on_masters::<()>(&["REPLICAOF", "127.0.0.1", &heir.address().port().to_string()]);
     assert!(matches!(b.try_lock(&site.name).await, Err(Error::Redis(_))));
     patiently("the holder is told", guard.lost()).await;
     site.redis().on_masters::<()>(&["REPLICAOF", "NO", "ONE"]);
@@ -62,8 +66,14 @@ async fn an_acquire_that_its_release_overtook_is_refused(site: Site) {
     until("the release arrives", async || !site.stored().is_empty()).await;
 
     let scripts = || {
-        let statistics = site.redis().on_masters::<String>(&["INFO", "commandstats"]).concat();
-        statistics.lines().find(|line| line.starts_with("cmdstat_evalsha")).map(String::from)
+        let statistics = site
+            .redis()
+            .on_masters::<String>(&["INFO", "commandstats"])
+            .concat();
+        statistics
+            .lines()
+            .find(|line| line.starts_with("cmdstat_evalsha"))
+            .map(String::from)
     };
     let before = scripts();
     relays[0].heal();
@@ -73,7 +83,8 @@ async fn an_acquire_that_its_release_overtook_is_refused(site: Site) {
 
 async fn a_server_that_is_full_still_locks(site: Site) {
     let locks = site.locks().await;
-    site.redis().on_masters::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    site.redis()
+        .on_masters::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
     site.lock(&locks).await.release().await.unwrap();
 }
 
@@ -83,15 +94,24 @@ async fn the_stored_bytes_are_these_and_they_expire(site: Site) {
     let locks = Locks::redis(&Redis::connect(site.address()).await.unwrap());
     let guard = site.lock(&locks).await;
     let (held, token) = (site.stored().remove(0), guard.token());
-    assert_eq!((held[0], number(&held[17..25]), &held[25..]), (1, token, &[0; 32][..]));
+    assert_eq!(
+        (held[0], number(&held[17..25]), &held[25..]),
+        (1, token, &[0; 32][..])
+    );
     // The first token is the server's time, and the lease is 5 s unless it is set.
     assert!((5_000_000..10_000_000).contains(&(number(&held[9..17]) - token)));
     assert!((1..=65_000).contains(&left()));
 
     guard.release().await.unwrap();
-    assert_eq!(site.stored(), [[&[1][..], &[0; 16], &token.to_be_bytes(), &held[1..9], &[0; 24]].concat()]);
+    assert_eq!(
+        site.stored(),
+        [[&[1][..], &[0; 16], &token.to_be_bytes(), &held[1..9], &[0; 24]].concat()]
+    );
     assert!((1..=65_000).contains(&left()));
-    assert_eq!(site.redis().on_masters::<Vec<String>>(&["KEYS", "*"]), [[site.key()]]);
+    assert_eq!(
+        site.redis().on_masters::<Vec<String>>(&["KEYS", "*"]),
+        [[site.key()]]
+    );
 }
 
 async fn a_lock_in_a_later_format_is_an_error(site: Site) {

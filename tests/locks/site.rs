@@ -61,16 +61,23 @@ impl Site {
     }
 
     pub fn on(backend: Backend) -> Self {
-        Self { backend, name: format!("job{}", fastrand::u64(..)) }
+        Self {
+            backend,
+            name: format!("job{}", fastrand::u64(..)),
+        }
     }
 
     pub fn redis(&self) -> &Servers {
-        let Backend::Redis(servers) = &self.backend else { panic!("this test needs `Locks::redis`") };
+        let Backend::Redis(servers) = &self.backend else {
+            panic!("this test needs `Locks::redis`")
+        };
         servers
     }
 
     pub fn five(&mut self) -> &mut [Server] {
-        let Backend::Redlock(servers) = &mut self.backend else { panic!("this test needs Redlock") };
+        let Backend::Redlock(servers) = &mut self.backend else {
+            panic!("this test needs Redlock")
+        };
         servers
     }
 
@@ -121,12 +128,16 @@ impl Site {
     /// The lock's bytes on each Redis that has it.
     pub fn stored(&self) -> Vec<Vec<u8>> {
         let get = |mut server: redis::Connection| {
-            redis::cmd("GET").arg(self.key()).query(&mut server).unwrap_or(None)
+            redis::cmd("GET")
+                .arg(self.key())
+                .query(&mut server)
+                .unwrap_or(None)
         };
         match &self.backend {
-            Backend::Redis(servers) => {
-                servers.masters().filter_map(|id| get(servers.connect(id).unwrap())).collect()
-            }
+            Backend::Redis(servers) => servers
+                .masters()
+                .filter_map(|id| get(servers.connect(id).unwrap()))
+                .collect(),
             Backend::Redlock(servers) => servers.iter().map(Server::connection).filter_map(get).collect(),
             Backend::ZooKeeper(_) => Vec::new(),
         }
@@ -145,9 +156,10 @@ impl Site {
     /// The lock's nodes, or the servers that name a holder. One whose lease ran out is still named.
     pub async fn claims(&self) -> usize {
         match self.backend {
-            Backend::ZooKeeper(_) => {
-                self.children(&format!("/cofferdam-locks/{}", self.name)).await.map_or(0, |nodes| nodes.len())
-            }
+            Backend::ZooKeeper(_) => self
+                .children(&format!("/cofferdam-locks/{}", self.name))
+                .await
+                .map_or(0, |nodes| nodes.len()),
             _ => self.stored().iter().filter(|bytes| bytes[1..9] != [0; 8]).count(),
         }
     }
@@ -158,7 +170,11 @@ impl Site {
 
     /// A minority of a Redlock's servers may have missed the release.
     pub async fn until_free(&self) {
-        let minority = if matches!(self.backend, Backend::Redlock(_)) { 2 } else { 0 };
+        let minority = if matches!(self.backend, Backend::Redlock(_)) {
+            2
+        } else {
+            0
+        };
         until("the lock is free", async || self.claims().await <= minority).await;
     }
 
@@ -177,21 +193,39 @@ impl Site {
 
     /// The number of ZooKeeper's leader, or 0.
     pub fn leader(&self) -> u16 {
-        if let Backend::ZooKeeper(ensemble) = &self.backend { ensemble.leader() } else { 0 }
+        if let Backend::ZooKeeper(ensemble) = &self.backend {
+            ensemble.leader()
+        } else {
+            0
+        }
     }
 }
 
 /// To a Redis URL, several with spaces between them, or an ensemble.
 pub async fn connect(address: &str) -> Locks {
     let locks = if address.starts_with("redis") {
-        let servers = join_all(address.split(' ').map(async |url| Redis::connect(url).await.unwrap())).await;
-        if let [redis] = &servers[..] { Locks::redis(redis) } else { Locks::redlock(servers).unwrap() }
+        let servers = join_all(
+            address
+                .split(' ')
+                .map(async |url| Redis::connect(url).await.unwrap()),
+        )
+        .await;
+        if let [redis] = &servers[..] {
+            Locks::redis(redis)
+        } else {
+            Locks::redlock(servers).unwrap()
+        }
     } else {
         Locks::zookeeper(address).await.unwrap()
     };
     let locks = locks.lease(LEASE).unwrap();
     // From here on it is connected, and the servers know its scripts.
-    let _ = locks.lock(&format!("first{}", fastrand::u64(..)), PATIENCE).await.unwrap().release().await;
+    let _ = locks
+        .lock(&format!("first{}", fastrand::u64(..)), PATIENCE)
+        .await
+        .unwrap()
+        .release()
+        .await;
     locks
 }
 

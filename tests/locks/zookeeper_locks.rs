@@ -18,12 +18,18 @@ on!([zookeeper]:
 );
 
 async fn the_node_is_here_and_its_holder_is_told_if_it_goes(site: Site) {
-    let (locks, client) = (site.locks().await, Client::connect(&site.address()).await.unwrap());
+    let (locks, client) = (
+        site.locks().await,
+        Client::connect(&site.address()).await.unwrap(),
+    );
     let guard = locks.lock("pinned/é 1", PATIENCE).await.unwrap();
     let parent = "/cofferdam-locks/pinned%2F%C3%A9%201";
     let node = site.children(parent).await.unwrap().remove(0);
     let parts = Vec::from_iter(node.split('-'));
-    assert!(matches!(parts[..], ["v1", contender, "0000000000"] if contender.len() == 16), "{node}");
+    assert!(
+        matches!(parts[..], ["v1", contender, "0000000000"] if contender.len() == 16),
+        "{node}"
+    );
 
     let path = format!("{parent}/{node}");
     client.sync("/").await.unwrap();
@@ -54,27 +60,55 @@ async fn each_process_queues_once_and_waiters_that_give_up_leave(site: Site) {
 async fn a_refused_try_does_not_stand_in_the_way_of_the_next(site: Site) {
     let (a, (b, relays)) = (site.locks().await, site.relayed().await);
     let _guard = site.lock(&a).await;
-    relays.iter().for_each(|relay| relay.set(Direction::Replies, Flow::Delay(SECOND / 10)));
+    relays
+        .iter()
+        .for_each(|relay| relay.set(Direction::Replies, Flow::Delay(SECOND / 10)));
     assert!(site.is_refused(&b).await);
     assert_eq!(site.claims().await, 1);
 }
 
 async fn names_that_are_no_longer_used_leave_no_nodes(site: Site) {
-    let (client, chroot) = (Client::connect(&site.address()).await.unwrap(), format!("/{}", site.name));
-    client.create(&chroot, &[], &CreateMode::Persistent.with_acls(Acls::anyone_all())).await.unwrap();
+    let (client, chroot) = (
+        Client::connect(&site.address()).await.unwrap(),
+        format!("/{}", site.name),
+    );
+    client
+        .create(
+            &chroot,
+            &[],
+            &CreateMode::Persistent.with_acls(Acls::anyone_all()),
+        )
+        .await
+        .unwrap();
     let locks = Locks::zookeeper(&(site.address() + &chroot)).await.unwrap();
-    let cycle =
-        async |id| locks.lock(&format!("rows/{id}"), PATIENCE).await.unwrap().release().await.unwrap();
+    let cycle = async |id| {
+        locks
+            .lock(&format!("rows/{id}"), PATIENCE)
+            .await
+            .unwrap()
+            .release()
+            .await
+            .unwrap()
+    };
     stream::iter(0..10_000).for_each_concurrent(32, cycle).await;
-    assert_eq!(site.children(&format!("{chroot}/cofferdam-locks")).await, Some(Vec::new()));
+    assert_eq!(
+        site.children(&format!("{chroot}/cofferdam-locks")).await,
+        Some(Vec::new())
+    );
 }
 
 async fn a_bad_address_or_a_missing_chroot_is_an_error(site: Site) {
     for address in ["", "127.0.0.1:port"] {
-        assert!(matches!(Locks::zookeeper(address).await, Err(Error::Setting { .. })), "{address}");
+        assert!(
+            matches!(Locks::zookeeper(address).await, Err(Error::Setting { .. })),
+            "{address}"
+        );
     }
     let locks = Locks::zookeeper(&(site.address() + "/missing")).await.unwrap();
-    assert!(matches!(locks.lock("job", PATIENCE).await, Err(Error::Setting { .. })));
+    assert!(matches!(
+        locks.lock("job", PATIENCE).await,
+        Err(Error::Setting { .. })
+    ));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -96,14 +130,21 @@ async fn a_holder_whose_server_is_cut_off_from_the_leader_is_told_in_time() {
 async fn a_holder_on_a_leader_that_was_deposed_is_told_in_time() {
     let (ensemble, relays) = Ensemble::with_relayed(&SERVERS).await;
     let leader = ensemble.leader();
-    let a = connect(&ensemble.address(leader).to_string()).await.lease(2 * LEASE).unwrap();
+    let a = connect(&ensemble.address(leader).to_string())
+        .await
+        .lease(2 * LEASE)
+        .unwrap();
     let b = connect(&ensemble.address(1).to_string()).await;
     let first = a.lock("job", PATIENCE).await.unwrap();
 
     // It is stopped during the election, or the followers would choose it again.
     ensemble.signal("STOP", leader);
     relays.iter().for_each(|relay| relay.reset_clients());
-    let is_replaced = async || SERVERS.iter().any(|server| *server != leader && ensemble.is_leader(*server));
+    let is_replaced = async || {
+        SERVERS
+            .iter()
+            .any(|server| *server != leader && ensemble.is_leader(*server))
+    };
     until("the followers have a new leader", is_replaced).await;
     ensemble.signal("CONT", leader);
 

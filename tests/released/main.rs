@@ -20,7 +20,12 @@ async fn after_0_1() -> World {
 
 /// A cache in whose database no row exists.
 async fn open<K: Key, V: Value>(world: &World, name: &str, version: u32) -> Cache<K, V> {
-    let settings = world.builder(name).await.ttl(HOUR).null_ttl(HOUR).version(version);
+    let settings = world
+        .builder(name)
+        .await
+        .ttl(HOUR)
+        .null_ttl(HOUR)
+        .version(version);
     settings.loader(async |_| anyhow::Ok(None)).build().await.unwrap()
 }
 
@@ -38,12 +43,21 @@ async fn rows_and_absences_are_hits() {
     let world = after_0_1().await;
     let users = open::<u64, User>(&world, "users", 0).await;
     let scores = [("chess", 1.5), ("go", 2.0), ("bridge", 0.25)].map(|(game, score)| (game.into(), score));
-    let user = User { name: "Zoë".into(), nickname: None, scores: scores.into() };
-    for (id, value, source) in
-        [(1, Some(&user), Source::L2), (2, None, Source::L2), (3, None, Source::Loader)]
-    {
+    let user = User {
+        name: "Zoë".into(),
+        nickname: None,
+        scores: scores.into(),
+    };
+    for (id, value, source) in [
+        (1, Some(&user), Source::L2),
+        (2, None, Source::L2),
+        (3, None, Source::Loader),
+    ] {
         let found = users.lookup(&id).await.unwrap();
-        assert_eq!((found.value.as_deref(), found.source, found.stale), (value, source, false));
+        assert_eq!(
+            (found.value.as_deref(), found.source, found.stale),
+            (value, source, false)
+        );
     }
     let lists = open::<(u32, String), Vec<u32>>(&world, "lists", 4).await;
     assert_eq!(*lists.get(&(7, "a{b}".into())).await.unwrap().unwrap(), [1, 300]);
@@ -54,8 +68,16 @@ async fn a_row_can_be_invalidated_or_cleared() {
     for clears in [false, true] {
         let world = after_0_1().await;
         let writer = open::<u64, User>(&world, "users", 0).await;
-        if clears { writer.clear().await } else { writer.invalidate(&1).await }.unwrap();
-        assert_eq!(open::<u64, User>(&world, "users", 0).await.get(&1).await.unwrap(), None);
+        if clears {
+            writer.clear().await
+        } else {
+            writer.invalidate(&1).await
+        }
+        .unwrap();
+        assert_eq!(
+            open::<u64, User>(&world, "users", 0).await.get(&1).await.unwrap(),
+            None
+        );
     }
 }
 
@@ -68,7 +90,15 @@ async fn a_row_with_other_fields_is_a_miss() {
         banned_at: Option<u64>,
     }
     let world = after_0_1().await;
-    assert_eq!(open::<u64, Grown>(&world, "users", 0).await.lookup(&1).await.unwrap().source, Source::Loader);
+    assert_eq!(
+        open::<u64, Grown>(&world, "users", 0)
+            .await
+            .lookup(&1)
+            .await
+            .unwrap()
+            .source,
+        Source::Loader
+    );
 }
 
 /// 0.1 read row 1, cleared the cache, and read row 2. Both rows are still in Redis.
@@ -76,7 +106,10 @@ async fn a_row_with_other_fields_is_a_miss() {
 async fn a_clear_holds() {
     let world = after_0_1().await;
     let cache = open(&world, "cleared", 0).await;
-    assert_eq!([read(&cache, 1).await, read(&cache, 2).await], ["absent", "from 0.1"]);
+    assert_eq!(
+        [read(&cache, 1).await, read(&cache, 2).await],
+        ["absent", "from 0.1"]
+    );
 }
 
 /// 0.1 served each of these pages to "a robot", and then invalidated `/invalidated`. `/public` varies on
@@ -94,10 +127,17 @@ async fn pages_are_hits_unless_they_were_wrong() {
         ("/refused", "en", "new"),
         ("/attachment", "en", "new"),
     ] {
-        let headers = [("user-agent", "a browser"), ("accept", "*/*"), ("accept-language", language)];
+        let headers = [
+            ("user-agent", "a browser"),
+            ("accept", "*/*"),
+            ("accept-language", language),
+        ];
         assert_eq!(site.get(path, &headers).await.text(), page, "{path}");
     }
-    assert_eq!(site.get("/plain", &[("if-none-match", "\"1\"")]).await.status, 304);
+    assert_eq!(
+        site.get("/plain", &[("if-none-match", "\"1\"")]).await.status,
+        304
+    );
     site.layer.invalidate("/plain").await.unwrap();
     assert_eq!(site.get("/plain", &[]).await.text(), "new");
 }
@@ -107,7 +147,9 @@ async fn pages_are_hits_unless_they_were_wrong() {
 async fn locks_are_honoured_and_their_tokens_rise() {
     let world = after_0_1().await;
     let stored =
-        world.servers().on_masters::<Vec<u8>>(&["GETRANGE", "cofferdam:{}lock:released", "17", "24"]);
+        world
+            .servers()
+            .on_masters::<Vec<u8>>(&["GETRANGE", "cofferdam:{}lock:released", "17", "24"]);
     let last_token = u64::from_be_bytes(stored[0][..].try_into().unwrap());
     let locks = Locks::redis(&Redis::connect(world.url()).await.unwrap());
     assert!(locks.try_lock("held").await.unwrap().is_none());

@@ -27,7 +27,11 @@ async fn it_tells_a_hit_from_each_reason_to_forward() {
         let page = "200 | max-age=10, stale-while-revalidate=5 | etag: \"a\"";
         let stage = Stage::primed_with(|layer| layer.honour_client_no_cache(true), page).await;
         let reply = stage.later(after, answer).await.send(request).await;
-        assert_eq!(reply.cache_status(), status, "`{request}` after {after} s, answered `{answer}`");
+        assert_eq!(
+            reply.cache_status(),
+            status,
+            "`{request}` after {after} s, answered `{answer}`"
+        );
     }
 }
 
@@ -50,6 +54,9 @@ async fn one_member_is_added_after_those_of_caches_nearer_the_origin() {
     let stage = stage.later(10, "304").await;
     for reply in [miss, hit, stage.send(GET).await, stage.send(GET).await] {
         let ours = format!("cofferdam; {}", reply.cache_status());
-        assert_eq!(Vec::from_iter(reply.headers.get_all("cache-status")), ["inner; hit", &ours]);
+        assert_eq!(
+            Vec::from_iter(reply.headers.get_all("cache-status")),
+            ["inner; hit", &ours]
+        );
     }
 }

@@ -7,7 +7,10 @@ const MODIFIED: &str = "Sat, 01 Jan 2000 00:00:00 GMT";
 const AFTER: &str = "Sat, 01 Jan 2000 00:00:01 GMT";
 
 async fn stored() -> Stage {
-    Stage::primed(&format!("200 | max-age=60 | etag: \"a\" | last-modified: {MODIFIED}")).await
+    Stage::primed(&format!(
+        "200 | max-age=60 | etag: \"a\" | last-modified: {MODIFIED}"
+    ))
+    .await
 }
 
 #[tokio::test(start_paused = true)]
@@ -26,7 +29,10 @@ async fn tags_are_compared_weakly_and_come_before_dates() {
         (&format!("if-modified-since: {BEFORE}"), 200),
         ("if-modified-since: yesterday", 200),
         (&format!("if-none-match: \"b\" | if-modified-since: {AFTER}"), 200),
-        (&format!("if-none-match: \"a\" | if-modified-since: {BEFORE}"), 304),
+        (
+            &format!("if-none-match: \"a\" | if-modified-since: {BEFORE}"),
+            304,
+        ),
     ] {
         for method in ["GET", "HEAD"] {
             assert_eq!(
@@ -43,7 +49,13 @@ async fn tags_are_compared_weakly_and_come_before_dates() {
 async fn date_stands_in_for_last_modified() {
     let stage = Stage::primed(&format!("200 | date: {MODIFIED}")).await;
     for (since, status) in [(BEFORE, 200), (MODIFIED, 304)] {
-        assert_eq!(stage.send(&format!("{GET} | if-modified-since: {since}")).await.status, status);
+        assert_eq!(
+            stage
+                .send(&format!("{GET} | if-modified-since: {since}"))
+                .await
+                .status,
+            status
+        );
     }
 }
 
@@ -52,9 +64,19 @@ async fn date_stands_in_for_last_modified() {
 async fn a_304_has_the_headers_that_update_the_clients_copy() {
     let stage =
         Stage::new("200 | max-age=60 | etag: \"a\" | vary: a | expires: 0 | content-location: /a").await;
-    let (whole, brief) = (stage.send(GET).await, stage.send("GET /page | if-none-match: \"a\"").await);
+    let (whole, brief) = (
+        stage.send(GET).await,
+        stage.send("GET /page | if-none-match: \"a\"").await,
+    );
     assert_eq!((brief.status, brief.text()), (304, ""));
-    for name in ["cache-control", "content-location", "date", "etag", "expires", "vary"] {
+    for name in [
+        "cache-control",
+        "content-location",
+        "date",
+        "etag",
+        "expires",
+        "vary",
+    ] {
         assert_eq!(brief.headers[name], whole.headers[name]);
     }
 }
@@ -63,18 +85,29 @@ async fn a_304_has_the_headers_that_update_the_clients_copy() {
 async fn conditions_do_not_apply_to_a_redirect_or_an_error() {
     for status in [301, 404] {
         let stage = Stage::primed(&format!("{status} | max-age=60 | etag: \"a\"")).await;
-        assert_eq!(stage.send("GET /page | if-none-match: \"a\" | range: bytes=0-1").await.status, status);
+        assert_eq!(
+            stage
+                .send("GET /page | if-none-match: \"a\" | range: bytes=0-1")
+                .await
+                .status,
+            status
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn conditions_that_are_for_the_origin_reach_it() {
-    for (method, name, value) in
-        [("GET", "if-match", "\"b\""), ("GET", "if-unmodified-since", BEFORE), ("PUT", "if-none-match", "*")]
-    {
+    for (method, name, value) in [
+        ("GET", "if-match", "\"b\""),
+        ("GET", "if-unmodified-since", BEFORE),
+        ("PUT", "if-none-match", "*"),
+    ] {
         let stage = stored().await;
         let reply = stage.send(&format!("{method} /page | {name}: {value}")).await;
-        assert_eq!((reply.text(), stage.asked(name).as_deref()), ("call 2", Some(value)));
+        assert_eq!(
+            (reply.text(), stage.asked(name).as_deref()),
+            ("call 2", Some(value))
+        );
     }
 }
 
@@ -99,7 +132,11 @@ async fn a_part_is_marked_as_one_and_needs_a_strong_match_of_if_range() {
         ("lines=1-3", whole),
     ] {
         let reply = stage.send(&format!("{GET} | range: {range}")).await;
-        assert_eq!((reply.status, reply.text(), reply.header("content-range")), expected, "{range}");
+        assert_eq!(
+            (reply.status, reply.text(), reply.header("content-range")),
+            expected,
+            "{range}"
+        );
     }
     assert_eq!(stage.calls(), 1);
 }

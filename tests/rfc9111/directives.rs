@@ -26,16 +26,25 @@ async fn directives_pass_through_both_ways() {
     let stage = Stage::new("200 | max-age=60, no-transform, novel=1").await;
     for _ in 0..2 {
         let reply = stage.send("GET /page | no-cache, no-transform, novel=2").await;
-        assert_eq!(reply.header("cache-control"), Some("max-age=60, no-transform, novel=1"));
+        assert_eq!(
+            reply.header("cache-control"),
+            Some("max-age=60, no-transform, novel=1")
+        );
         assert_eq!(reply.text(), "call 1");
     }
-    assert_eq!(stage.asked("cache-control").unwrap(), "no-cache, no-transform, novel=2");
+    assert_eq!(
+        stage.asked("cache-control").unwrap(),
+        "no-cache, no-transform, novel=2"
+    );
 }
 
 /// Sections 5.2.1.1 to 5.2.1.4, and 5.4. They are advice, which by default is not taken.
 #[tokio::test(start_paused = true)]
 async fn a_clients_wishes_count_when_the_layer_honours_them() {
-    let (plain, lenient) = ("200 | max-age=60 | etag: \"a\"", "200 | max-age=60, stale-while-revalidate=60");
+    let (plain, lenient) = (
+        "200 | max-age=60 | etag: \"a\"",
+        "200 | max-age=60, stale-while-revalidate=60",
+    );
     let overdue = "200 | max-age=60 | age: 600 | etag: \"a\"";
     for (answer, after, wish, by_default, honoured) in [
         (plain, 20, "no-cache", true, false),
@@ -59,7 +68,10 @@ async fn a_clients_wishes_count_when_the_layer_honours_them() {
             let stage = Stage::primed_with(|layer| layer.honour_client_no_cache(honour), answer).await;
             wait(after).await;
             let reused = stage.reuses(&format!("{GET} | {wish}")).await;
-            assert_eq!(reused, is_reused, "`{wish}` on `{answer}` after {after} s, honoured: {honour}");
+            assert_eq!(
+                reused, is_reused,
+                "`{wish}` on `{answer}` after {after} s, honoured: {honour}"
+            );
         }
     }
 }
@@ -75,7 +87,10 @@ async fn the_response_to_a_no_store_request_is_not_stored() {
 /// Section 5.2.1.7.
 #[tokio::test(start_paused = true)]
 async fn only_if_cached_gets_a_fresh_page_or_a_504() {
-    let (stage, request) = (Stage::new("200 | max-age=60 | etag: \"a\"").await, "GET /page | only-if-cached");
+    let (stage, request) = (
+        Stage::new("200 | max-age=60 | etag: \"a\"").await,
+        "GET /page | only-if-cached",
+    );
     assert_eq!(stage.send(request).await.status, 504);
     stage.send(GET).await;
     assert!(stage.reuses(request).await);
@@ -86,8 +101,11 @@ async fn only_if_cached_gets_a_fresh_page_or_a_504() {
 /// Section 5.2.2.3.
 #[tokio::test(start_paused = true)]
 async fn must_understand_keeps_out_unknown_statuses() {
-    assert_lifetimes(&[("200 | max-age=20, must-understand", 20), ("299 | max-age=20, must-understand", 0)])
-        .await;
+    assert_lifetimes(&[
+        ("200 | max-age=20, must-understand", 20),
+        ("299 | max-age=20, must-understand", 0),
+    ])
+    .await;
 }
 
 /// Section 5.2.2.4.
@@ -97,7 +115,11 @@ async fn no_cache_is_validated_before_each_use() {
         let stage = Stage::primed(&format!("200 | max-age=60, {directive} | etag: \"a\"")).await;
         let stage = stage.later(0, "304").await;
         for calls in 2..5 {
-            assert_eq!((stage.send(GET).await.text(), stage.calls()), ("call 1", calls), "{directive}");
+            assert_eq!(
+                (stage.send(GET).await.text(), stage.calls()),
+                ("call 1", calls),
+                "{directive}"
+            );
         }
     }
 }
@@ -105,7 +127,13 @@ async fn no_cache_is_validated_before_each_use() {
 /// Sections 5.2.2.5 and 5.2.2.7.
 #[tokio::test(start_paused = true)]
 async fn no_store_and_private_beat_everything() {
-    for directive in ["no-store", "NO-STORE", "private", "private=\"a, b\"", "novel=\"a, private"] {
+    for directive in [
+        "no-store",
+        "NO-STORE",
+        "private",
+        "private=\"a, b\"",
+        "novel=\"a, private",
+    ] {
         assert_never_reused(&[&format!("200 | public, s-maxage=60 | {directive} | etag: \"a\"")]).await;
     }
 }

@@ -33,14 +33,23 @@ async fn a_lifetime_in_doubt_is_the_shorter_one_or_none() {
     ])
     .await;
     for value in ["", "=", "=-1", "=+9", "=9.5", "=9s", "=0x9", "='9'", "= 9"] {
-        assert_never_reused(&[&format!("200 | max-age{value}"), &format!("200 | s-maxage{value}")]).await;
+        assert_never_reused(&[
+            &format!("200 | max-age{value}"),
+            &format!("200 | s-maxage{value}"),
+        ])
+        .await;
     }
 }
 
 /// Section 1.2.2.
 #[tokio::test(start_paused = true)]
 async fn huge_numbers_of_seconds_do_not_wrap() {
-    for seconds in ["2147483648", "4294967297", "18446744073709551617", &"9".repeat(100)] {
+    for seconds in [
+        "2147483648",
+        "4294967297",
+        "18446744073709551617",
+        &"9".repeat(100),
+    ] {
         let stage = Stage::primed(&format!("200 | max-age={seconds}, stale-if-error={seconds}")).await;
         wait(1_000_000).await;
         assert!(stage.reuses(GET).await, "{seconds}");
@@ -77,7 +86,14 @@ async fn with_no_date_expires_counts_from_arrival() {
 /// Section 4.2.2.
 #[tokio::test(start_paused = true)]
 async fn the_layers_ttl_is_only_for_cacheable_statuses_with_no_stated_lifetime() {
-    assert_lifetimes(&[("200", TTL), ("203", TTL), ("300", TTL), ("301", TTL), ("308", TTL)]).await;
+    assert_lifetimes(&[
+        ("200", TTL),
+        ("203", TTL),
+        ("300", TTL),
+        ("301", TTL),
+        ("308", TTL),
+    ])
+    .await;
     assert_lifetimes(&[("404", 30), ("410", 30), ("404 | max-age=5", 5), ("303", 0)]).await;
     assert_lifetimes(&[("200 | max-age=5", 5), ("200 | max-age=500", 500)]).await;
 }
@@ -90,7 +106,10 @@ async fn the_age_on_arrival_counts_against_the_lifetime() {
         ("200 | max-age=60 | age: 60", 0),
         (&format!("{DATED} | {EXPIRES} | age: 30"), 10),
         (&format!("{DATED} | max-age=60"), 60),
-        ("200 | max-age=60 | age: 0 | date: Sat, 01 Jan 2000 00:00:00 GMT", 0),
+        (
+            "200 | max-age=60 | age: 0 | date: Sat, 01 Jan 2000 00:00:00 GMT",
+            0,
+        ),
     ])
     .await;
 }

@@ -5,9 +5,13 @@ use crate::stage::{GET, Stage};
 #[tokio::test(start_paused = true)]
 async fn an_unsafe_or_unknown_method_invalidates_its_target_unless_it_fails() {
     for method in ["POST", "PUT", "PATCH", "DELETE", "BREW"] {
-        for (status, is_kept) in
-            [("200", false), ("204", false), ("303", false), ("403", true), ("500", true)]
-        {
+        for (status, is_kept) in [
+            ("200", false),
+            ("204", false),
+            ("303", false),
+            ("403", true),
+            ("500", true),
+        ] {
             let stage = Stage::primed("200 | max-age=60").await.later(0, status).await;
             stage.send(&format!("{method} /page")).await;
             assert_eq!(stage.reuses(GET).await, is_kept, "{method} with {status}");
@@ -18,7 +22,13 @@ async fn an_unsafe_or_unknown_method_invalidates_its_target_unless_it_fails() {
 #[tokio::test(start_paused = true)]
 async fn safe_methods_and_other_targets_invalidate_nothing() {
     let stage = Stage::primed("200 | max-age=60").await;
-    for request in ["OPTIONS /page", "TRACE /page", "HEAD /page", "POST /page/1", "POST /"] {
+    for request in [
+        "OPTIONS /page",
+        "TRACE /page",
+        "HEAD /page",
+        "POST /page/1",
+        "POST /",
+    ] {
         stage.send(request).await;
         assert!(stage.reuses(GET).await, "{request}");
     }
@@ -53,7 +63,11 @@ async fn a_location_is_invalidated_only_on_the_same_origin() {
             stage.send("GET /page | host: a.test").await;
             let stage = stage.later(0, &format!("201 | {name}: {location}")).await;
             stage.send("POST /forms/new | host: a.test").await;
-            assert_eq!(stage.reuses("GET /page | host: a.test").await, is_kept, "{name}: {location}");
+            assert_eq!(
+                stage.reuses("GET /page | host: a.test").await,
+                is_kept,
+                "{name}: {location}"
+            );
         }
     }
 }

@@ -18,7 +18,11 @@ async fn the_whole_target_must_match() {
         "GET https://c.test/page",
     ];
     for (index, request) in requests.iter().enumerate().cycle().take(2 * requests.len()) {
-        assert_eq!(stage.send(request).await.text(), format!("call {}", index + 1), "{request}");
+        assert_eq!(
+            stage.send(request).await.text(),
+            format!("call {}", index + 1),
+            "{request}"
+        );
     }
 }
 
@@ -36,7 +40,10 @@ async fn a_stored_get_answers_head_and_no_other_method() {
     for method in ["OPTIONS", "TRACE", "POST", "PUT", "PATCH", "DELETE", "BREW"] {
         let stage = Stage::primed("200 | max-age=60").await;
         assert_eq!(
-            stage.send(&format!("{method} /page | only-if-cached")).await.text(),
+            stage
+                .send(&format!("{method} /page | only-if-cached"))
+                .await
+                .text(),
             "call 2",
             "{method}"
         );
@@ -77,7 +84,10 @@ async fn collapsed_requests_share_only_what_could_be_reused() {
     ] {
         let stage = Stage::new(answer).await;
         stage.world.db.set_latency(10 * support::MILLISECOND);
-        tokio::join!(stage.send("GET /page | referer: /a"), stage.send("GET /page | referer: /b"));
+        tokio::join!(
+            stage.send("GET /page | referer: /a"),
+            stage.send("GET /page | referer: /b")
+        );
         assert_eq!(stage.calls(), calls, "{answer}");
     }
 }
@@ -106,7 +116,11 @@ async fn every_header_in_vary_must_match() {
         let stage = Stage::new(&format!("200 | public, max-age=60 | vary: {vary}")).await;
         let (first, second) = (format!("{GET} | {first}"), format!("{GET} | {second}"));
         stage.send(&first).await;
-        assert_eq!(stage.reuses(&second).await, matches, "vary: {vary}, `{first}`, `{second}`");
+        assert_eq!(
+            stage.reuses(&second).await,
+            matches,
+            "vary: {vary}, `{first}`, `{second}`"
+        );
         assert!(stage.reuses(&first).await, "`{second}` displaced `{first}`");
     }
 }

@@ -28,7 +28,10 @@ pub struct Stage {
 impl Stage {
     pub async fn with(adjust: impl FnOnce(Builder) -> Builder, answer: &str) -> Self {
         let world = World::without_redis().await;
-        let (answer, asked) = (Arc::new(Mutex::new(answer.to_owned())), Arc::new(Mutex::new(Vec::new())));
+        let (answer, asked) = (
+            Arc::new(Mutex::new(answer.to_owned())),
+            Arc::new(Mutex::new(Vec::new())),
+        );
         let (script, log) = (answer.clone(), asked.clone());
         let site = world.site(
             |layer| adjust(layer.ttl(TTL * SECOND).jitter(0.0)),
@@ -37,7 +40,12 @@ impl Stage {
                 response(&script.lock(), call)
             },
         );
-        Self { site: site.await, world, answer, asked }
+        Self {
+            site: site.await,
+            world,
+            answer,
+            asked,
+        }
     }
 
     pub async fn new(answer: &str) -> Self {
@@ -96,7 +104,11 @@ pub async fn assert_lifetimes(cases: &[(&str, u32)]) {
         for after in seconds.saturating_sub(1)..=seconds {
             let stage = Stage::primed(answer).await;
             wait(after).await;
-            assert_eq!(stage.reuses(GET).await, after < seconds, "`{answer}` after {after} s");
+            assert_eq!(
+                stage.reuses(GET).await,
+                after < seconds,
+                "`{answer}` after {after} s"
+            );
         }
     }
 }
@@ -105,19 +117,35 @@ pub async fn assert_never_reused(answers: &[&str]) {
     for answer in answers {
         let stage = Stage::primed(answer).await;
         stage.send(GET).await;
-        assert_eq!((stage.calls(), stage.asked("if-none-match")), (2, None), "`{answer}`");
+        assert_eq!(
+            (stage.calls(), stage.asked("if-none-match")),
+            (2, None),
+            "`{answer}`"
+        );
     }
 }
 
 fn parse(message: &str) -> (&str, Vec<(&str, &str)>) {
     let mut parts = message.split(" | ");
     let start = parts.next().unwrap();
-    (start, parts.map(|part| part.split_once(": ").unwrap_or(("cache-control", part))).collect())
+    (
+        start,
+        parts
+            .map(|part| part.split_once(": ").unwrap_or(("cache-control", part)))
+            .collect(),
+    )
 }
 
 fn response(answer: &str, call: usize) -> Response<Body> {
     let (status, headers) = parse(answer);
     let head = Response::builder().status(status);
-    let head = headers.into_iter().fold(head, |head, (name, value)| head.header(name, value));
-    head.body(if status == "304" { Body::empty() } else { format!("call {call}").into() }).unwrap()
+    let head = headers
+        .into_iter()
+        .fold(head, |head, (name, value)| head.header(name, value));
+    head.body(if status == "304" {
+        Body::empty()
+    } else {
+        format!("call {call}").into()
+    })
+    .unwrap()
 }

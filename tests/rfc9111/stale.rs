@@ -6,7 +6,10 @@ use support::SECOND;
 /// RFC 9111, section 4.2.4.
 #[tokio::test(start_paused = true)]
 async fn nothing_stale_is_served_without_leave() {
-    let stage = Stage::primed("200 | max-age=10 | etag: \"a\"").await.later(10, "503").await;
+    let stage = Stage::primed("200 | max-age=10 | etag: \"a\"")
+        .await
+        .later(10, "503")
+        .await;
     assert_eq!(stage.send(GET).await.status, 503);
 }
 
@@ -22,10 +25,19 @@ async fn a_response_that_forbids_it_is_not_served_stale_for_the_layer_or_the_cli
     ] {
         let answer = format!("200 | max-age=10, {directive} | etag: \"a\"");
         let lenient = Stage::primed_with(|layer| layer.stale_for(60 * SECOND), &answer).await;
-        assert_eq!(lenient.later(11, "503").await.send(GET).await.status, status, "{directive}");
+        assert_eq!(
+            lenient.later(11, "503").await.send(GET).await.status,
+            status,
+            "{directive}"
+        );
         let obedient = Stage::primed_with(|layer| layer.honour_client_no_cache(true), &answer).await;
         assert_eq!(
-            obedient.later(11, "503").await.send("GET /page | max-stale").await.status,
+            obedient
+                .later(11, "503")
+                .await
+                .send("GET /page | max-stale")
+                .await
+                .status,
             status,
             "{directive}"
         );
@@ -96,12 +108,18 @@ async fn stale_if_error_covers_four_statuses_for_its_time() {
         (15, "404", 404),
         (15, "403", 403),
     ] {
-        let stage = Stage::primed("200 | max-age=10, stale-if-error=20").await.later(after, answer).await;
+        let stage = Stage::primed("200 | max-age=10, stale-if-error=20")
+            .await
+            .later(after, answer)
+            .await;
         for _ in 0..2 {
             let reply = stage.send(GET).await;
             assert_eq!(reply.status, status, "`{answer}` after {after} s");
             if status == 200 {
-                assert_eq!((reply.text(), reply.header("age")), ("call 1", Some(&*after.to_string())));
+                assert_eq!(
+                    (reply.text(), reply.header("age")),
+                    ("call 1", Some(&*after.to_string()))
+                );
             }
         }
     }

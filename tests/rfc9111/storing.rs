@@ -53,10 +53,24 @@ async fn every_header_is_stored_with_its_lines_in_order() {
 /// Section 3.1.
 #[tokio::test(start_paused = true)]
 async fn headers_of_one_connection_or_proxy_are_not_stored() {
-    let of_a_hop = ["connection", "x-hop", "keep-alive", "proxy-connection", "te", "upgrade"];
-    let of_a_proxy = ["proxy-authenticate", "proxy-authentication-info", "proxy-authorization"];
+    let of_a_hop = [
+        "connection",
+        "x-hop",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "upgrade",
+    ];
+    let of_a_proxy = [
+        "proxy-authenticate",
+        "proxy-authentication-info",
+        "proxy-authorization",
+    ];
     for name in of_a_hop.into_iter().chain(of_a_proxy) {
-        let stage = Stage::primed(&format!("200 | max-age=60 | connection: close, X-Hop | {name}: x")).await;
+        let stage = Stage::primed(&format!(
+            "200 | max-age=60 | connection: close, X-Hop | {name}: x"
+        ))
+        .await;
         let reply = stage.send(GET).await;
         assert_eq!((reply.text(), reply.header(name)), ("call 1", None), "{name}");
     }
@@ -70,9 +84,16 @@ async fn a_body_that_is_cut_short_or_has_trailers_is_not_stored() {
     let trailed = || Body::new(Body::from("abcdef").with_trailers(async { Some(Ok(HeaderMap::new())) }));
     for (index, body) in [failing, short, trailed].into_iter().enumerate() {
         let world = World::without_redis().await;
-        let site = world.site(|layer| layer, move |_, _| ([("content-length", "6")], body())).await;
+        let site = world
+            .site(|layer| layer, move |_, _| ([("content-length", "6")], body()))
+            .await;
         for _ in 0..2 {
-            let _ = site.open(request("GET", "/page", &[])).await.into_body().collect().await;
+            let _ = site
+                .open(request("GET", "/page", &[]))
+                .await
+                .into_body()
+                .collect()
+                .await;
         }
         assert_eq!(world.db.queries(), 2, "body {index}");
     }
@@ -88,7 +109,11 @@ async fn the_response_to_an_authorized_request_is_reused_only_if_it_says_so() {
         ("200 | max-age=60, public", true),
         ("200 | s-maxage=60", true),
     ] {
-        for next in [GET, "GET /page | authorization: Bearer a", "GET /page | authorization: Bearer b"] {
+        for next in [
+            GET,
+            "GET /page | authorization: Bearer a",
+            "GET /page | authorization: Bearer b",
+        ] {
             let stage = Stage::new(answer).await;
             stage.send("GET /page | authorization: Bearer a").await;
             assert_eq!(stage.reuses(next).await, is_shared, "`{answer}` for `{next}`");

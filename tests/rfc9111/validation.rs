@@ -8,8 +8,10 @@ const TAGGED: &str = "200 | max-age=10 | etag: \"a\"";
 /// Section 4.3.1.
 #[tokio::test(start_paused = true)]
 async fn validation_sends_both_validators_and_the_headers_that_chose_the_page() {
-    let stage =
-        Stage::new(&format!("200 | no-cache | etag: W/\"a\" | last-modified: {MODIFIED} | vary: a")).await;
+    let stage = Stage::new(&format!(
+        "200 | no-cache | etag: W/\"a\" | last-modified: {MODIFIED} | vary: a"
+    ))
+    .await;
     stage.send("GET /page | a: 1").await;
     wait(1).await;
     stage.send("GET /page | a: 1").await;
@@ -33,7 +35,11 @@ async fn a_304_for_the_caches_tag_reaches_only_a_client_with_that_tag() {
 /// Section 4.3.3.
 #[tokio::test(start_paused = true)]
 async fn a_full_response_to_a_validation_is_used_and_replaces_the_page() {
-    for (answer, next) in [("200 | etag: \"b\"", "call 2"), ("404", "call 2"), ("200 | no-store", "call 3")] {
+    for (answer, next) in [
+        ("200 | etag: \"b\"", "call 2"),
+        ("404", "call 2"),
+        ("200 | no-store", "call 3"),
+    ] {
         let stage = Stage::primed(TAGGED).await.later(10, answer).await;
         assert_eq!(
             [stage.send(GET).await.text(), stage.send(GET).await.text()],
@@ -48,11 +54,16 @@ async fn a_full_response_to_a_validation_is_used_and_replaces_the_page() {
 async fn a_304_updates_the_headers_except_those_of_the_body_and_the_connection() {
     let stage = Stage::primed(&format!("{TAGGED} | age: 5 | kept: 1 | changed: 1 | changed: 2")).await;
     let update = "304 | max-age=50 | changed: 3 | added: 4 | content-length: 0 | content-encoding: br";
-    let stage = stage.later(10, &format!("{update} | connection: hop | hop: 5")).await;
+    let stage = stage
+        .later(10, &format!("{update} | connection: hop | hop: 5"))
+        .await;
     let validated = stage.send(GET).await;
     wait(20).await;
     let hit = stage.send(GET).await;
-    assert_eq!((stage.calls(), hit.header("age"), hit.header("hop")), (2, Some("20"), None));
+    assert_eq!(
+        (stage.calls(), hit.header("age"), hit.header("hop")),
+        (2, Some("20"), None)
+    );
     for reply in [validated, hit] {
         assert_eq!((reply.status, reply.text()), (200, "call 1"));
         assert_eq!(Vec::from_iter(reply.headers.get_all("changed")), ["3"]);
@@ -64,17 +75,29 @@ async fn a_304_updates_the_headers_except_those_of_the_body_and_the_connection()
 /// Sections 3 and 4.3.4.
 #[tokio::test(start_paused = true)]
 async fn a_304_can_make_the_page_unstorable() {
-    for update in ["304 | no-store", "304 | private", "304 | set-cookie: a=1", "304 | vary: *"] {
+    for update in [
+        "304 | no-store",
+        "304 | private",
+        "304 | set-cookie: a=1",
+        "304 | vary: *",
+    ] {
         let stage = Stage::primed(TAGGED).await.later(10, update).await;
         assert_eq!(stage.send(GET).await.text(), "call 1");
-        assert_eq!(stage.later(0, "200").await.send(GET).await.text(), "call 3", "{update}");
+        assert_eq!(
+            stage.later(0, "200").await.send(GET).await.text(),
+            "call 3",
+            "{update}"
+        );
     }
 }
 
 /// Section 4.3.4.
 #[tokio::test(start_paused = true)]
 async fn a_304_with_other_validators_updates_nothing_and_ends_the_page() {
-    let (old, new) = (format!("last-modified: {MODIFIED}"), "last-modified: Sun, 02 Jan 2000 00:00:00 GMT");
+    let (old, new) = (
+        format!("last-modified: {MODIFIED}"),
+        "last-modified: Sun, 02 Jan 2000 00:00:00 GMT",
+    );
     for (stored, said, matches) in [
         ("etag: \"a\"", "etag: \"a\"", true),
         ("etag: \"a\"", "etag: W/\"a\"", true),
@@ -89,11 +112,18 @@ async fn a_304_with_other_validators_updates_nothing_and_ends_the_page() {
     ] {
         let stage = Stage::primed(&format!("200 | max-age=10 | {stored}")).await;
         let stage = stage.later(10, &format!("304 | {said} | added: 1")).await;
-        assert_eq!(stage.send(GET).await.header("added").is_some(), matches, "`{stored}`, `{said}`");
+        assert_eq!(
+            stage.send(GET).await.header("added").is_some(),
+            matches,
+            "`{stored}`, `{said}`"
+        );
         let stage = stage.later(0, "200").await;
         assert_eq!(stage.reuses(GET).await, matches, "`{stored}`, `{said}`");
         if !matches {
-            assert_eq!([stage.asked("if-none-match"), stage.asked("if-modified-since")], [None, None]);
+            assert_eq!(
+                [stage.asked("if-none-match"), stage.asked("if-modified-since")],
+                [None, None]
+            );
         }
     }
 }

@@ -32,7 +32,10 @@ impl<K: Key> Contender<K> for Amalgam {
             builder =
                 builder.distributed_locker(Arc::new(RedisDistributedLocker::connect(&setup.redis).await?));
         }
-        Ok(Self { cache: builder.try_build()?, database: Box::leak(setup.database.clone().into()) })
+        Ok(Self {
+            cache: builder.try_build()?,
+            database: Box::leak(setup.database.clone().into()),
+        })
     }
 
     async fn get(&self, key: &K) -> Result<Arc<Row>> {

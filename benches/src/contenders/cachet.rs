@@ -20,14 +20,20 @@ pub struct Cachet<K> {
 impl<K: Key> Contender<K> for Cachet<K> {
     async fn start(setup: &Setup) -> Result<Self> {
         let clock = Clock::new_tokio().with_fast_instant(true);
-        let redis = RedisTier { redis: connect(&setup.redis).await?, name: setup.name.clone() };
+        let redis = RedisTier {
+            redis: connect(&setup.redis).await?,
+            name: setup.name.clone(),
+        };
         let mut local = Cache::builder(clock.clone())
             .memory_with(|memory| memory.max_capacity(setup.capacity).time_to_live(TTL));
         if setup.stampedes {
             local = local.stampede_protection();
         }
         let cache = local.fallback(Cache::builder(clock).storage(redis)).build();
-        Ok(Self { cache, database: setup.database.clone() })
+        Ok(Self {
+            cache,
+            database: setup.database.clone(),
+        })
     }
 
     async fn get(&self, key: &K) -> Result<Arc<Row>> {
@@ -49,24 +55,44 @@ impl RedisTier {
 
 impl<K: Key> CacheTier<K, Arc<Row>> for RedisTier {
     async fn get(&self, key: &K) -> Result<Option<CacheEntry<Arc<Row>>>, Error> {
-        let bytes: Option<Vec<u8>> =
-            self.redis.clone().get(self.place(key)).await.map_err(Error::from_source)?;
+        let bytes: Option<Vec<u8>> = self
+            .redis
+            .clone()
+            .get(self.place(key))
+            .await
+            .map_err(Error::from_source)?;
         bytes
-            .map(|bytes| postcard::from_bytes(&bytes).map(CacheEntry::new).map_err(Error::from_source))
+            .map(|bytes| {
+                postcard::from_bytes(&bytes)
+                    .map(CacheEntry::new)
+                    .map_err(Error::from_source)
+            })
             .transpose()
     }
 
     async fn insert(&self, key: K, entry: CacheEntry<Arc<Row>>) -> Result<InsertOutcome, Error> {
         let bytes = postcard::to_stdvec(entry.value()).map_err(Error::from_source)?;
-        let stored = self.redis.clone().set_ex(self.place(&key), bytes, TTL.as_secs()).await;
-        stored.map(|()| InsertOutcome::Accepted).map_err(Error::from_source)
+        let stored = self
+            .redis
+            .clone()
+            .set_ex(self.place(&key), bytes, TTL.as_secs())
+            .await;
+        stored
+            .map(|()| InsertOutcome::Accepted)
+            .map_err(Error::from_source)
     }
 
     async fn invalidate(&self, key: &K) -> Result<(), Error> {
-        self.redis.clone().del(self.place(key)).await.map_err(Error::from_source)
+        self.redis
+            .clone()
+            .del(self.place(key))
+            .await
+            .map_err(Error::from_source)
     }
 
     async fn clear(&self) -> Result<(), Error> {
-        Err(Error::from_message("this tier shares its server, so it can't be cleared"))
+        Err(Error::from_message(
+            "this tier shares its server, so it can't be cleared",
+        ))
     }
 }

@@ -44,8 +44,9 @@ impl<K: Key, V: Value> HandWritten<K, V> {
                 return Ok(serde_json::from_slice(&json)?);
             }
             let lock = format!("{entry}:lock");
-            let if_free =
-                SetOptions::default().conditional_set(ExistenceCheck::NX).with_expiration(SetExpiry::EX(5));
+            let if_free = SetOptions::default()
+                .conditional_set(ExistenceCheck::NX)
+                .with_expiration(SetExpiry::EX(5));
             if redis.set_options(&lock, 1, if_free).await? {
                 let row: V = self.setup.database.load(key).await;
                 redis::pipe()

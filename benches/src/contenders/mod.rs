@@ -48,7 +48,13 @@ pub struct Setup {
 impl Setup {
     pub fn new(redis: &str, database: Database) -> Self {
         let name = format!("bench-{:08x}", rand::random::<u32>());
-        Self { name, redis: redis.into(), database, capacity: CAPACITY, stampedes: false }
+        Self {
+            name,
+            redis: redis.into(),
+            database,
+            capacity: CAPACITY,
+            stampedes: false,
+        }
     }
 }
 
@@ -81,9 +87,13 @@ pub async fn compare_caches<W: Work>(work: W, field: Field, redis: &str) -> Resu
 pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
     let server = url.into_connection_info()?.set_tcp_settings(without_delay());
     let silent = server.redis_settings().clone().set_skip_set_lib_name();
-    let patient = AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
+    let patient = AsyncConnectionConfig::new()
+        .set_response_timeout(None)
+        .set_pipeline_buffer_size(1024);
     let client = Client::open(server.set_redis_settings(silent))?;
-    Ok(client.get_multiplexed_async_connection_with_config(&patient).await?)
+    Ok(client
+        .get_multiplexed_async_connection_with_config(&patient)
+        .await?)
 }
 
 pub fn without_delay() -> TcpSettings {

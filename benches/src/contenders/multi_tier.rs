@@ -24,13 +24,18 @@ impl<K: Key> Contender<K> for MultiTier {
         let redis = Arc::new(RedisCache::with_url(&setup.redis).await?);
         let mut cache = CacheManager::new_with_backends(local, redis, None)?;
         cache.set_serializer(CacheSerializer::Bincode(BincodeSerializer));
-        Ok(Self { cache, database: setup.database.clone() })
+        Ok(Self {
+            cache,
+            database: setup.database.clone(),
+        })
     }
 
     async fn get(&self, key: &K) -> Result<Arc<Row>> {
         let mut digits = itoa::Buffer::new();
         let load = || async { Ok(self.database.load::<Row>(key).await) };
-        let row = self.cache.get_or_compute_typed(key.text(&mut digits), CacheStrategy::Custom(TTL), load);
+        let row = self
+            .cache
+            .get_or_compute_typed(key.text(&mut digits), CacheStrategy::Custom(TTL), load);
         Ok(Arc::new(row.await?))
     }
 }

@@ -27,7 +27,9 @@ impl<K: Key> Contender<K> for PlainGet {
         let first = format!("redis://{}", rest.split(',').next().unwrap_or(rest));
         let redis = match scheme {
             "redis+cluster" => {
-                let client = ClusterClient::builder([first]).tcp_settings(without_delay()).build()?;
+                let client = ClusterClient::builder([first])
+                    .tcp_settings(without_delay())
+                    .build()?;
                 Connection::Cluster(client.get_async_connection().await?)
             }
             "redis+sentinel" => {
@@ -38,7 +40,11 @@ impl<K: Key> Contender<K> for PlainGet {
             }
             _ => Connection::Direct(connect(&first).await?),
         };
-        Ok(Self { redis, setup: setup.clone(), any_row: Row::of(&0).into() })
+        Ok(Self {
+            redis,
+            setup: setup.clone(),
+            any_row: Row::of(&0).into(),
+        })
     }
 
     async fn get(&self, key: &K) -> Result<Arc<Row>> {
@@ -53,8 +59,12 @@ impl PlainGet {
     async fn fetch(&self, mut redis: impl AsyncCommands, key: &impl Key) -> Result<Arc<Row>> {
         let entry = format!("{}:{key}", self.setup.name);
         if redis.get::<_, Option<Vec<u8>>>(&entry).await?.is_none() {
-            let () =
-                redis.set(&entry, serde_json::to_vec(&self.setup.database.load::<Row>(key).await)?).await?;
+            let () = redis
+                .set(
+                    &entry,
+                    serde_json::to_vec(&self.setup.database.load::<Row>(key).await)?,
+                )
+                .await?;
         }
         Ok(self.any_row.clone())
     }

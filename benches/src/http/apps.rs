@@ -30,18 +30,36 @@ pub static CALLS: AtomicU64 = AtomicU64::new(0);
 
 pub async fn all(redis: &str) -> Result<[(&'static str, Router); 4]> {
     let ttl: Duration = TTL * 10;
-    let ours = CacheLayer::builder("pages").redis(&Redis::connect(redis).await?).ttl(ttl).build().await?;
+    let ours = CacheLayer::builder("pages")
+        .redis(&Redis::connect(redis).await?)
+        .ttl(ttl)
+        .build()
+        .await?;
     let config = Config::builder()
         .request_predicate(NeutralRequestPredicate::new())
         .response_predicate(NeutralResponsePredicate::new().status_code(StatusCode::OK))
         .extractor(Method::new().path("/{size}/{id}"))
         .policy(PolicyConfig::builder().ttl(ttl).build())
         .build();
-    let backend = MokaBackend::builder().max_entries(CAPACITY).value_format(BincodeFormat).build();
+    let backend = MokaBackend::builder()
+        .max_entries(CAPACITY)
+        .value_format(BincodeFormat)
+        .build();
     Ok([
         ("cofferdam", site().layer(ours)),
-        ("axum-response-cache", site().layer(axum_response_cache::CacheLayer::with_lifespan(ttl))),
-        ("hitbox", site().layer(hitbox_tower::Cache::builder().backend(backend).config(config).build())),
+        (
+            "axum-response-cache",
+            site().layer(axum_response_cache::CacheLayer::with_lifespan(ttl)),
+        ),
+        (
+            "hitbox",
+            site().layer(
+                hitbox_tower::Cache::builder()
+                    .backend(backend)
+                    .config(config)
+                    .build(),
+            ),
+        ),
         (UNCACHED, site()),
     ])
 }
@@ -56,7 +74,13 @@ fn site() -> Router {
         })
     };
     // The peers read no `Cache-Control`, so it takes a status to keep them from storing it.
-    let uncacheable = get(async || (StatusCode::FOUND, [(header::CACHE_CONTROL, "no-store")], "elsewhere"));
+    let uncacheable = get(async || {
+        (
+            StatusCode::FOUND,
+            [(header::CACHE_CONTROL, "no-store")],
+            "elsewhere",
+        )
+    });
     Router::new()
         .route("/small/{id}", page(2 << 10))
         .route("/large/{id}", page(1 << 20))

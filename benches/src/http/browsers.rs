@@ -21,8 +21,12 @@ enum Client {
     Script,
 }
 
-const CLIENTS: [(Client, u32); 4] =
-    [(Client::Chromium, 72), (Client::Safari, 18), (Client::Firefox, 5), (Client::Script, 5)];
+const CLIENTS: [(Client, u32); 4] = [
+    (Client::Chromium, 72),
+    (Client::Safari, 18),
+    (Client::Firefox, 5),
+    (Client::Script, 5),
+];
 
 /// A visitor's first language. A quarter of them list a second.
 #[rustfmt::skip]
@@ -46,9 +50,14 @@ pub async fn hit_ratio() -> Result<()> {
 }
 
 async fn measure(pages: u32, requests: u32, harmless: &[&str]) -> Result<f64> {
-    let layer = CacheLayer::builder("pages").ttl(Duration::from_secs(3600)).harmless_headers(harmless);
+    let layer = CacheLayer::builder("pages")
+        .ttl(Duration::from_secs(3600))
+        .harmless_headers(harmless);
     let layer = layer.build().await?;
-    let app = Router::new().route("/{id}", get(async || "a page")).layer(layer.clone()).with_state(());
+    let app = Router::new()
+        .route("/{id}", get(async || "a page"))
+        .layer(layer.clone())
+        .with_state(());
     let (mut random, popularity) = (StdRng::seed_from_u64(1), Zipf::new(f64::from(pages), 1.0)?);
     for _ in 0..requests {
         let mut request = Request::get(format!("/{}", random.sample(popularity)));
@@ -66,7 +75,12 @@ fn headers(random: &mut StdRng) -> Result<Vec<(&'static str, String)>> {
     let mut tags = Vec::new();
     for _ in 0..count {
         let locale = LOCALES.choose_weighted(random, |(_, share)| *share)?.0;
-        tags.extend([locale, &locale[..2]].into_iter().filter(|tag| !tags.contains(tag)).collect::<Vec<_>>());
+        tags.extend(
+            [locale, &locale[..2]]
+                .into_iter()
+                .filter(|tag| !tags.contains(tag))
+                .collect::<Vec<_>>(),
+        );
     }
     let html = "text/html,application/xhtml+xml,application/xml;q=0.9";
     let (accept, step) = match client {
@@ -85,5 +99,8 @@ fn headers(random: &mut StdRng) -> Result<Vec<(&'static str, String)>> {
         0 => tag.to_string(),
         _ => format!("{tag};q={:.1}", 1.0 - step * f64::from(rank)),
     });
-    Ok(vec![("accept", accept), ("accept-language", weighted.collect::<Vec<_>>().join(","))])
+    Ok(vec![
+        ("accept", accept),
+        ("accept-language", weighted.collect::<Vec<_>>().join(",")),
+    ])
 }

@@ -23,7 +23,11 @@ pub async fn cofferdam(urls: &[&str]) -> Result<Locks> {
     for url in urls {
         servers.push(Redis::connect(url).await?);
     }
-    Ok(if let [redis] = &servers[..] { Locks::redis(redis) } else { Locks::redlock(servers)? })
+    Ok(if let [redis] = &servers[..] {
+        Locks::redis(redis)
+    } else {
+        Locks::redlock(servers)?
+    })
 }
 
 impl Locker for Locks {

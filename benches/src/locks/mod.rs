@@ -36,16 +36,32 @@ pub async fn run(redis: &str) -> Result<()> {
     let servers = [Kind::Single; 5].map(Deployment::start);
     // A server counts once it has been up for a lease, which it reports in whole seconds.
     tokio::time::sleep(LEASE + Duration::from_secs(2)).await;
-    compare_on("A Redlock of five", &servers.each_ref().map(|server| &*server.url)).await
+    compare_on(
+        "A Redlock of five",
+        &servers.each_ref().map(|server| &*server.url),
+    )
+    .await
 }
 
 async fn compare_on(servers: &str, urls: &[&str]) -> Result<()> {
     let alone = |tally: Tally| vec![1e6 / tally.grants_a_second()];
     let entrants = [
-        ("cofferdam", enter(1, async || lockers::cofferdam(urls).await, alone).await?),
-        ("rslock", enter(1, async || lockers::rslock(urls, 1), alone).await?),
+        (
+            "cofferdam",
+            enter(1, async || lockers::cofferdam(urls).await, alone).await?,
+        ),
+        (
+            "rslock",
+            enter(1, async || lockers::rslock(urls, 1), alone).await?,
+        ),
     ];
-    compare(&format!("{servers}, lock and release"), ALONE, &[("uncontended", 1)], &entrants).await?;
+    compare(
+        &format!("{servers}, lock and release"),
+        ALONE,
+        &[("uncontended", 1)],
+        &entrants,
+    )
+    .await?;
 
     let ours = enter(INSTANCES, async || lockers::cofferdam(urls).await, contended).await?;
     let mut entrants = vec![("cofferdam".to_owned(), ours)];
@@ -53,11 +69,21 @@ async fn compare_on(servers: &str, urls: &[&str]) -> Result<()> {
         let theirs = enter(INSTANCES, async || lockers::rslock(urls, retry_ms), contended).await?;
         entrants.push((format!("rslock, {retry_ms} ms"), theirs));
     }
-    compare(&format!("{servers}, {INSTANCES} instances"), CONTENDED, &[("64 tasks", 64)], &entrants).await
+    compare(
+        &format!("{servers}, {INSTANCES} instances"),
+        CONTENDED,
+        &[("64 tasks", 64)],
+        &entrants,
+    )
+    .await
 }
 
 fn contended(tally: Tally) -> Vec<f64> {
-    let pace = [tally.hand_overs_a_second(), tally.grants_a_second(), tally.longest_wait.as_secs_f64() * 1e3];
+    let pace = [
+        tally.hand_overs_a_second(),
+        tally.grants_a_second(),
+        tally.longest_wait.as_secs_f64() * 1e3,
+    ];
     [&pace[..], &tally.shares()].concat()
 }
 
@@ -74,5 +100,7 @@ async fn enter<L: Locker>(
         instance.hold(async {}).await?;
         instances.push(instance);
     }
-    Ok(trial(async move |contenders| race(&instances, contenders).await.map(figures)))
+    Ok(trial(async move |contenders| {
+        race(&instances, contenders).await.map(figures)
+    }))
 }

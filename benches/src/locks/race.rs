@@ -24,14 +24,19 @@ pub struct Tally {
 }
 
 pub async fn race(instances: &[impl Locker], contenders: usize) -> Result<Tally> {
-    let tally = Arc::new(Mutex::new(Tally { grants: vec![0; instances.len()], ..Tally::default() }));
+    let tally = Arc::new(Mutex::new(Tally {
+        grants: vec![0; instances.len()],
+        ..Tally::default()
+    }));
     let end = Instant::now() + ROUND;
     let mut tasks = JoinSet::new();
     for (contender, instance) in instances.iter().cycle().take(contenders).cloned().enumerate() {
         let tally = tally.clone();
         tasks.spawn(async move {
             while let Some(asked) = Some(Instant::now()).filter(|now| *now < end) {
-                instance.hold(async { tally.lock().count(contender, asked, end) }).await?;
+                instance
+                    .hold(async { tally.lock().count(contender, asked, end) })
+                    .await?;
             }
             Ok(())
         });
@@ -62,7 +67,11 @@ impl Tally {
 
     /// In percent, lowest first: a median for each instance would hide that they starve in turn.
     pub fn shares(&self) -> Vec<f64> {
-        let mut shares: Vec<_> = self.grants.iter().map(|n| f64::from(*n) * 100.0 / self.total()).collect();
+        let mut shares: Vec<_> = self
+            .grants
+            .iter()
+            .map(|n| f64::from(*n) * 100.0 / self.total())
+            .collect();
         shares.sort_by(f64::total_cmp);
         shares
     }

@@ -22,11 +22,25 @@ const RATE_LIMIT: u32 = 1_000_000;
 
 pub async fn run(redis: &str) -> Result<()> {
     let entrants = [
-        ("cofferdam", enter(redis, async |setup| defend(Cofferdam::builder(setup), setup).await)),
-        ("with a batch loader", enter(redis, async |setup| defend(batching(setup), setup).await)),
-        ("hand-written", enter(redis, async |setup| HandWritten::<u64>::start(setup).await)),
+        (
+            "cofferdam",
+            enter(redis, async |setup| {
+                defend(Cofferdam::builder(setup), setup).await
+            }),
+        ),
+        (
+            "with a batch loader",
+            enter(redis, async |setup| defend(batching(setup), setup).await),
+        ),
+        (
+            "hand-written",
+            enter(redis, async |setup| HandWritten::<u64>::start(setup).await),
+        ),
     ];
-    let cases = [("instant loader", Duration::ZERO), ("1 ms loader", Duration::from_millis(1))];
+    let cases = [
+        ("instant loader", Duration::ZERO),
+        ("1 ms loader", Duration::from_millis(1)),
+    ];
     let title = format!("Cold misses, {TASKS} tasks, {CONCURRENT_LOADS} loads at once");
     compare(&title, &[("thousands/s", 1)], &cases, &entrants).await
 }
@@ -53,9 +67,13 @@ fn batching(setup: &Setup) -> Builder<u64, Row> {
 }
 
 async fn defend(builder: Builder<u64, Row>, setup: &Setup) -> Result<Cofferdam<u64>> {
-    let builder = builder.redis(&Redis::connect(&setup.redis).await?).rate_limit(RATE_LIMIT).known_keys(
-        |keys| async move { keys.extend(stream::iter((0..KEYS).map(Ok::<_, Infallible>))).await },
-    );
+    let builder = builder
+        .redis(&Redis::connect(&setup.redis).await?)
+        .rate_limit(RATE_LIMIT)
+        .known_keys(|keys| async move {
+            keys.extend(stream::iter((0..KEYS).map(Ok::<_, Infallible>)))
+                .await
+        });
     let cache = builder.build().await?;
     cache.ready().await?;
     Ok(Cofferdam(cache))

@@ -41,7 +41,9 @@ impl<K: Key> L1Hit<K> {
         let ranks = Zipf::new(KEYS as f64, 1.0).expect("the parameters are valid");
         let ranks = ranks.sample_iter(SmallRng::seed_from_u64(0));
         let keys = ranks.map(|rank| K::nth(rank as u64 - 1));
-        Self { zipf: keys.take(DRAWS * MAX_THREADS).collect() }
+        Self {
+            zipf: keys.take(DRAWS * MAX_THREADS).collect(),
+        }
     }
 }
 

@@ -20,9 +20,23 @@ const FIGURES: &[Figure] = &[("µs a call", 0), ("reads a call", 2), ("all comma
 
 pub async fn run(redis: &str) -> Result<()> {
     let setup = Setup::new(redis, Database::default());
-    read_each(&Arc::new(Cofferdam::<u64>::start(&setup).await?), CALLS * KEYS_A_CALL, 64).await?;
-    let entrants = [("get_many", enter(setup.clone(), true)), ("a loop of get", enter(setup, false))];
-    compare(&format!("{KEYS_A_CALL} keys from L2"), FIGURES, &[("1-task", ())], &entrants).await
+    read_each(
+        &Arc::new(Cofferdam::<u64>::start(&setup).await?),
+        CALLS * KEYS_A_CALL,
+        64,
+    )
+    .await?;
+    let entrants = [
+        ("get_many", enter(setup.clone(), true)),
+        ("a loop of get", enter(setup, false)),
+    ];
+    compare(
+        &format!("{KEYS_A_CALL} keys from L2"),
+        FIGURES,
+        &[("1-task", ())],
+        &entrants,
+    )
+    .await
 }
 
 fn enter(setup: Setup, together: bool) -> Trial<()> {
@@ -37,19 +51,32 @@ fn enter(setup: Setup, together: bool) -> Trial<()> {
                 Ok(())
             }
         });
-        let (rate, commands) = Server::connect(&setup.redis).await?.commands_during(calls).await?;
-        ensure!(setup.database.loads() == CALLS * KEYS_A_CALL, "some reads were loads");
+        let (rate, commands) = Server::connect(&setup.redis)
+            .await?
+            .commands_during(calls)
+            .await?;
+        ensure!(
+            setup.database.loads() == CALLS * KEYS_A_CALL,
+            "some reads were loads"
+        );
         let a_call = |counts: fn(&str) -> bool| {
             let calls = commands.iter().filter(|(command, _)| counts(command));
             calls.map(|(_, calls)| calls / CALLS as f64).sum()
         };
-        Ok(vec![1e6 / rate?, a_call(|command| matches!(command, "get" | "mget")), a_call(|_| true)])
+        Ok(vec![
+            1e6 / rate?,
+            a_call(|command| matches!(command, "get" | "mget")),
+            a_call(|_| true),
+        ])
     })
 }
 
 async fn read(cache: &Cache<u64, Row>, keys: Range<u64>, together: bool) -> Result<()> {
     if together {
-        ensure!(cache.get_many(keys).await?.len() as u64 == KEYS_A_CALL, "a row is missing");
+        ensure!(
+            cache.get_many(keys).await?.len() as u64 == KEYS_A_CALL,
+            "a row is missing"
+        );
     } else {
         for key in keys {
             black_box(cache.get(&key).await?);

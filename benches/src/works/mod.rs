@@ -54,7 +54,9 @@ where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let began = Instant::now();
-    let running: JoinSet<_> = (0..tasks).map(|first| task((first..count).step_by(tasks as usize))).collect();
+    let running: JoinSet<_> = (0..tasks)
+        .map(|first| task((first..count).step_by(tasks as usize)))
+        .collect();
     running.join_all().await.into_iter().collect::<Result<()>>()?;
     Ok(count as f64 / began.elapsed().as_secs_f64())
 }

@@ -25,14 +25,28 @@ pub async fn run(paths: &[PathBuf]) -> Result<()> {
     for path in paths {
         let trace = read(path).with_context(|| path.display().to_string())?;
         let keys = trace.iter().collect::<HashSet<_>>().len() as u64;
-        println!("\nHit ratio on {}: {} requests, {keys} keys, one round", path.display(), trace.len());
+        println!(
+            "\nHit ratio on {}: {} requests, {keys} keys, one round",
+            path.display(),
+            trace.len()
+        );
         print_row("", ["cofferdam", "moka"]);
         for capacity in SHARES.map(|share| (keys * share).div_ceil(100)) {
-            let [ours, theirs] = [(); 2].map(|()| Setup { capacity, ..Setup::new("", Database::default()) });
-            let ours = tokio::spawn(replay(Cofferdam::without_redis(&ours).await?, ours, trace.clone()));
+            let [ours, theirs] = [(); 2].map(|()| Setup {
+                capacity,
+                ..Setup::new("", Database::default())
+            });
+            let ours = tokio::spawn(replay(
+                Cofferdam::without_redis(&ours).await?,
+                ours,
+                trace.clone(),
+            ));
             let theirs = tokio::spawn(replay(Moka::start(&theirs).await?, theirs, trace.clone()));
             let ratios = [ours.await??, theirs.await??];
-            print_row(&format!("{capacity} entries: %"), ratios.map(|ratio| format!("{ratio:.2}")));
+            print_row(
+                &format!("{capacity} entries: %"),
+                ratios.map(|ratio| format!("{ratio:.2}")),
+            );
         }
     }
     Ok(())
@@ -51,6 +65,9 @@ fn read(path: &Path) -> Result<Arc<[u64]>> {
         lzma_rs::xz_decompress(&mut std::mem::take(&mut bytes).as_slice(), &mut bytes)?;
     }
     let (keys, rest) = bytes.as_chunks();
-    ensure!(!keys.is_empty() && rest.is_empty(), "a trace is one or more keys of 4 bytes each");
+    ensure!(
+        !keys.is_empty() && rest.is_empty(),
+        "a trace is one or more keys of 4 bytes each"
+    );
     Ok(keys.iter().map(|key| u32::from_be_bytes(*key).into()).collect())
 }

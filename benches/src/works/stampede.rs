@@ -35,7 +35,10 @@ impl Work for Stampede {
     }
 
     async fn prepare<C: Contender<u64>>(&self, redis: &str) -> Result<Trial<usize>> {
-        let setup = Setup { stampedes: true, ..Setup::new(redis, Database::with_latency(LOAD)) };
+        let setup = Setup {
+            stampedes: true,
+            ..Setup::new(redis, Database::with_latency(LOAD))
+        };
         let mut instances = Vec::new();
         for _ in 0..INSTANCES {
             instances.push(Arc::new(C::start(&setup).await?));

@@ -69,7 +69,9 @@ impl Database {
             Some(("sqlite", place)) => {
                 // Connections to one database in memory lock each other out.
                 let in_memory = place.contains(":memory:") || place.contains("mode=memory");
-                let pool = options(if in_memory { 1 } else { connections }).connect(url).await;
+                let pool = options(if in_memory { 1 } else { connections })
+                    .connect(url)
+                    .await;
                 Pool::Sqlite(
                     pool.context("SQLite did not open; end the URL in ?mode=rwc to make a new file")?,
                 )
@@ -85,7 +87,12 @@ impl Database {
             _ => bail!("begin the URL with postgres:// or sqlite:"),
         };
         let table = format!("cofferdam_{}", cleanup::unique_name()).into();
-        Ok(Self { pool, table, rows, queries: Arc::default() })
+        Ok(Self {
+            pool,
+            table,
+            rows,
+            queries: Arc::default(),
+        })
     }
 
     pub async fn create_table(&self) -> Result<()> {
@@ -95,7 +102,9 @@ impl Database {
         };
         let table = &self.table;
         let sql = format!("CREATE TABLE {table} ({key}, version BIGINT NOT NULL, body TEXT NOT NULL)");
-        self.execute(sql).await.context("can't make a table; use a database in which you may")
+        self.execute(sql)
+            .await
+            .context("can't make a table; use a database in which you may")
     }
 
     pub async fn fill(&self) -> Result<()> {
@@ -121,8 +130,9 @@ impl Database {
             on_either!(self, |pool| pool.close().await);
             anyhow::Ok(())
         };
-        let dropped =
-            timeout(cleanup::PATIENCE, drop_and_close).await.unwrap_or_else(|late| Err(late.into()));
+        let dropped = timeout(cleanup::PATIENCE, drop_and_close)
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         dropped.with_context(|| format!("can't drop the table {}", self.table))
     }
 
@@ -133,20 +143,33 @@ impl Database {
             Pool::Sqlite(_) => "IN (SELECT value FROM json_each('[' || $1 || ']'))",
             Pool::Postgres(_) => "= ANY (string_to_array($1, ',')::bigint[])",
         };
-        let sql = AssertSqlSafe(format!("SELECT id, version, body FROM {} WHERE id {among}", self.table));
+        let sql = AssertSqlSafe(format!(
+            "SELECT id, version, body FROM {} WHERE id {among}",
+            self.table
+        ));
         let ids = ids.iter().map(Id::to_string).collect::<Vec<_>>().join(",");
         let rows: Vec<(i64, i64, String)> =
             on_either!(self, |pool| sqlx::query_as(sql).bind(ids).fetch_all(pool).await?);
-        let rows = rows.into_iter().map(|(id, version, body)| Row { id: id as Id, version, body });
+        let rows = rows.into_iter().map(|(id, version, body)| Row {
+            id: id as Id,
+            version,
+            body,
+        });
         Ok(rows.map(|row| (row.id, row)).collect())
     }
 
     /// Commits a new version of the row, and gives its number.
     pub async fn update(&self, id: Id) -> sqlx::Result<i64> {
-        let sql = format!("UPDATE {} SET version = version + 1 WHERE id = $1 RETURNING version", self.table);
+        let sql = format!(
+            "UPDATE {} SET version = version + 1 WHERE id = $1 RETURNING version",
+            self.table
+        );
         // SQLite commits only when the last row has been fetched.
         let versions: Vec<i64> = on_either!(self, |pool| {
-            sqlx::query_scalar(AssertSqlSafe(sql)).bind(i64::from(id)).fetch_all(pool).await?
+            sqlx::query_scalar(AssertSqlSafe(sql))
+                .bind(i64::from(id))
+                .fetch_all(pool)
+                .await?
         });
         versions.first().copied().ok_or(sqlx::Error::RowNotFound)
     }
@@ -174,7 +197,10 @@ impl Database {
     }
 
     pub async fn execute(&self, sql: String) -> sqlx::Result<()> {
-        on_either!(self, |pool| sqlx::raw_sql(AssertSqlSafe(sql)).execute(pool).await.map(drop))
+        on_either!(self, |pool| sqlx::raw_sql(AssertSqlSafe(sql))
+            .execute(pool)
+            .await
+            .map(drop))
     }
 }
 

@@ -44,6 +44,10 @@ impl Latencies {
     /// `None` if nothing was recorded.
     pub fn percentiles(&self) -> Option<Percentiles> {
         let at = |quantile| self.0.value_at_quantile(quantile) as f64 / 1e3;
-        (!self.0.is_empty()).then(|| Percentiles { p50: at(0.5), p99: at(0.99), max: at(1.0) })
+        (!self.0.is_empty()).then(|| Percentiles {
+            p50: at(0.5),
+            p99: at(0.99),
+            max: at(1.0),
+        })
     }
 }

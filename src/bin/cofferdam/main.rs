@@ -39,7 +39,9 @@ async fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     eprintln!("error: {}", without_urls(format!("{error:#}")));
-    error.downcast_ref().map_or(ExitCode::FAILURE, signal::Interrupted::exit_code)
+    error
+        .downcast_ref()
+        .map_or(ExitCode::FAILURE, signal::Interrupted::exit_code)
 }
 
 /// A URL in the wrong place on the command line would be quoted back, with its password.

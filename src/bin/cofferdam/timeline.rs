@@ -35,7 +35,10 @@ impl Default for Timeline {
 
 impl Timeline {
     pub fn new(step: Duration) -> Self {
-        Self { step, steps: Vec::new() }
+        Self {
+            step,
+            steps: Vec::new(),
+        }
     }
 
     pub fn query(&mut self, at: Duration) {
@@ -66,7 +69,8 @@ impl Timeline {
             self.step *= 2;
         }
         let index = (at.as_nanos() / self.step.as_nanos()) as usize;
-        self.steps.resize_with(self.steps.len().max(index + 1), Step::default);
+        self.steps
+            .resize_with(self.steps.len().max(index + 1), Step::default);
         &mut self.steps[index]
     }
 }
@@ -74,7 +78,10 @@ impl Timeline {
 impl Default for Step {
     fn default() -> Self {
         // With more digits, a merge takes long enough to show in the plot.
-        Self { queries: 0, latencies: Latencies::with_digits(2) }
+        Self {
+            queries: 0,
+            latencies: Latencies::with_digits(2),
+        }
     }
 }
 

@@ -36,7 +36,13 @@ pub(super) struct Ready {
 
 impl<W> Queue<W> {
     pub fn new(capacity: usize, now: Instant) -> Self {
-        Self { capacity, running: 0, waiting: Default::default(), arrivals: 0, overload: Overload::new(now) }
+        Self {
+            capacity,
+            running: 0,
+            waiting: Default::default(),
+            arrivals: 0,
+            overload: Overload::new(now),
+        }
     }
 
     /// The loads that hold a slot. A nested load runs in its parent's, and is not among them.
@@ -80,7 +86,10 @@ impl<W> Queue<W> {
             refusable.iter_mut().find_map(BTreeMap::pop_last);
             self.overload.note_refused(now);
         }
-        Ticket { priority, arrival: self.arrivals }
+        Ticket {
+            priority,
+            arrival: self.arrivals,
+        }
     }
 
     /// Takes the waiter out, unless it has started or been refused.
@@ -93,7 +102,9 @@ impl<W> Queue<W> {
         let ordinary = self.count_from(Priority::Ordinary) - nested;
         match nested + ordinary.min(self.room(Priority::Ordinary)) {
             0 => Ready {
-                count: self.count_from(Priority::Background).min(self.room(Priority::Low)),
+                count: self
+                    .count_from(Priority::Background)
+                    .min(self.room(Priority::Low)),
                 is_low: true,
             },
             count => Ready { count, is_low: false },
@@ -102,8 +113,9 @@ impl<W> Queue<W> {
 
     /// Starts the oldest waiter of the highest priority, if there is room for it.
     pub fn start_next(&mut self) -> Option<(W, Priority)> {
-        let priority =
-            Priority::ALL.into_iter().rfind(|priority| !self.waiting[*priority as usize].is_empty())?;
+        let priority = Priority::ALL
+            .into_iter()
+            .rfind(|priority| !self.waiting[*priority as usize].is_empty())?;
         if priority.takes_slot() && self.room(priority) == 0 {
             return None;
         }
@@ -124,7 +136,11 @@ impl<W> Queue<W> {
 
     /// The free slots that this priority may take. Work of a low one leaves half of all slots to callers.
     fn room(&self, priority: Priority) -> usize {
-        let capacity = if priority >= Priority::Ordinary { self.capacity } else { self.capacity.div_ceil(2) };
+        let capacity = if priority >= Priority::Ordinary {
+            self.capacity
+        } else {
+            self.capacity.div_ceil(2)
+        };
         capacity.saturating_sub(self.running)
     }
 }

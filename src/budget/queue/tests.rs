@@ -48,14 +48,22 @@ struct Model {
 impl Model {
     fn new(capacity: usize) -> Self {
         let now = Instant::now();
-        Self { queue: Queue::new(capacity, now), now, waiters: Vec::new(), running: 0, refusals: 0 }
+        Self {
+            queue: Queue::new(capacity, now),
+            now,
+            waiters: Vec::new(),
+            running: 0,
+            refusals: 0,
+        }
     }
 
     fn take(&mut self, step: Step) {
         match step {
             Step::Arrive(priority, count) => (0..count).for_each(|_| self.arrive(priority)),
             Step::Leave(_) if self.waiters.is_empty() => {}
-            Step::Leave(index) => self.queue.leave(self.waiters.remove(index.index(self.waiters.len())).0),
+            Step::Leave(index) => self
+                .queue
+                .leave(self.waiters.remove(index.index(self.waiters.len())).0),
             Step::Grant(tokens) => (0..tokens).for_each(|_| self.grant()),
             Step::Finish(count) => {
                 let count = count.min(self.running);
@@ -76,16 +84,29 @@ impl Model {
         let waiter = Rc::new(());
         let watched = Rc::downgrade(&waiter);
         let ticket = self.queue.enter(priority, waiter, self.now);
-        self.waiters
-            .insert(self.waiters.partition_point(|(other, _)| other.priority >= priority), (ticket, watched));
+        self.waiters.insert(
+            self.waiters
+                .partition_point(|(other, _)| other.priority >= priority),
+            (ticket, watched),
+        );
 
         let order = |ticket: &Ticket| (Reverse(ticket.priority), ticket.arrival);
         let may_be_refused = |ticket: &Ticket| (Priority::Low..=Priority::Shared).contains(&ticket.priority);
-        let refused: Vec<_> = self.waiters.extract_if(.., |(_, waiter)| waiter.strong_count() == 0).collect();
-        let last_kept = self.waiters.iter().map(|(ticket, _)| *ticket).rfind(may_be_refused);
+        let refused: Vec<_> = self
+            .waiters
+            .extract_if(.., |(_, waiter)| waiter.strong_count() == 0)
+            .collect();
+        let last_kept = self
+            .waiters
+            .iter()
+            .map(|(ticket, _)| *ticket)
+            .rfind(may_be_refused);
         for (ticket, _) in refused {
             assert!(self.queue.is_overloaded(self.now) && may_be_refused(&ticket));
-            assert!(last_kept.is_some_and(|kept| order(&kept) < order(&ticket)), "a later one was kept");
+            assert!(
+                last_kept.is_some_and(|kept| order(&kept) < order(&ticket)),
+                "a later one was kept"
+            );
             self.refusals += 1;
         }
     }
@@ -94,10 +115,18 @@ impl Model {
         let ready = self.queue.ready();
         let Some((waiter, priority)) = self.queue.start_next() else {
             assert_eq!(ready.count, 0);
-            return assert!(self.waiters.first().is_none_or(|(first, _)| !self.has_room(first.priority)));
+            return assert!(
+                self.waiters
+                    .first()
+                    .is_none_or(|(first, _)| !self.has_room(first.priority))
+            );
         };
         assert!(ready.count > 0 && ready.is_low == (priority < Priority::Ordinary));
-        assert_eq!(self.waiters.remove(0).1.as_ptr(), Rc::as_ptr(&waiter), "it started out of turn");
+        assert_eq!(
+            self.waiters.remove(0).1.as_ptr(),
+            Rc::as_ptr(&waiter),
+            "it started out of turn"
+        );
         self.note_start(priority);
     }
 

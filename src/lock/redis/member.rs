@@ -27,7 +27,10 @@ struct Run {
 
 impl Member {
     pub fn new(redis: Redis) -> Self {
-        Self { redis, run: Mutex::new(None) }
+        Self {
+            redis,
+            run: Mutex::new(None),
+        }
     }
 
     /// Differs between any two servers, whatever names they go by.
@@ -69,7 +72,11 @@ impl Member {
         // The uptime is a difference of whole seconds, so it can be almost one too high.
         let counts_from =
             Instant::now() + lease.saturating_sub(Duration::from_secs(uptime.saturating_sub(1)));
-        *self.run.lock() = Some(Run { incidents, id, counts_from });
+        *self.run.lock() = Some(Run {
+            incidents,
+            id,
+            counts_from,
+        });
         Ok((incidents, counts_from))
     }
 }

@@ -22,8 +22,11 @@ use crate::{
     error::{Error, Result, require},
 };
 
-const POLL: Backoff =
-    Backoff { first: Duration::ZERO, growth: 1.0 / 16.0, longest: Duration::from_millis(50) };
+const POLL: Backoff = Backoff {
+    first: Duration::ZERO,
+    growth: 1.0 / 16.0,
+    longest: Duration::from_millis(50),
+};
 const INTRODUCTIONS: Duration = Duration::from_millis(100);
 const SAME_SERVER: &str = "two of its servers are the same one; give independent servers";
 
@@ -41,13 +44,20 @@ impl Quorum {
     }
 
     pub fn of_many(servers: Vec<Redis>, lease: Duration) -> Result<Arc<Self>> {
-        let addresses = servers.iter().map(Redis::sole_address).collect::<Option<Vec<_>>>();
+        let addresses = servers
+            .iter()
+            .map(Redis::sole_address)
+            .collect::<Option<Vec<_>>>();
         require(
             addresses.is_some(),
             "redlock",
             "each of its servers must be a plain `redis://` one, which can't fail over",
         )?;
-        require(are_distinct(addresses.into_iter().flatten()), "redlock", SAME_SERVER)?;
+        require(
+            are_distinct(addresses.into_iter().flatten()),
+            "redlock",
+            SAME_SERVER,
+        )?;
         require(
             servers.len() >= 3,
             "redlock",
@@ -80,7 +90,11 @@ impl Quorum {
 
     /// One server can go by two names, which shows only once it has been asked who it is.
     fn require_independent(&self) -> Result<()> {
-        require(are_distinct(self.members.iter().filter_map(Member::id)), "redlock", SAME_SERVER)
+        require(
+            are_distinct(self.members.iter().filter_map(Member::id)),
+            "redlock",
+            SAME_SERVER,
+        )
     }
 }
 

@@ -74,13 +74,25 @@ impl Request {
     pub async fn try_acquire(&mut self) -> Result<bool> {
         let (quorum, sent) = (self.attempt.quorum.clone(), Instant::now());
         let clock = quorum.clock.lock().filter(|_| quorum.is_redlock());
-        let arguments =
-            (clock.map_or(0, |clock| clock.to_redis(sent + LEAD)), self.waiter.to_vec(), self.since);
+        let arguments = (
+            clock.map_or(0, |clock| clock.to_redis(sent + LEAD)),
+            self.waiter.to_vec(),
+            self.since,
+        );
         self.owes_release = true;
-        let vote = self.attempt.ask(&ACQUIRE, arguments, |(token, _): &(u64, Micros)| *token > 0).await;
+        let vote = self
+            .attempt
+            .ask(&ACQUIRE, arguments, |(token, _): &(u64, Micros)| *token > 0)
+            .await;
         quorum.require_independent()?;
         let vote = vote?;
-        let time = vote.ayes.iter().chain(&vote.noes).map(|(_, time)| *time).max().unwrap_or(0);
+        let time = vote
+            .ayes
+            .iter()
+            .chain(&vote.noes)
+            .map(|(_, time)| *time)
+            .max()
+            .unwrap_or(0);
         *quorum.clock.lock() = Some(RedisClock::observe(sent, time));
 
         if vote.is_won() {
@@ -117,7 +129,11 @@ impl Request {
 
     /// A Redlock also takes the servers that have come free, so that it can outlast each in turn.
     async fn renew(&self) -> RedisResult<Vote<bool>> {
-        self.attempt.ask(&RENEW, (self.token, self.attempt.quorum.is_redlock()), |held| *held).await
+        self.attempt
+            .ask(&RENEW, (self.token, self.attempt.quorum.is_redlock()), |held| {
+                *held
+            })
+            .await
     }
 
     /// The lease, less a tenth for clocks that drift and timers that are late.
@@ -149,15 +165,25 @@ impl Attempt {
     ) -> RedisResult<T> {
         let Self { quorum, key, id } = self;
         let member = &quorum.members[index];
-        let request = member.redis.run(script, &key, (&id[..], micros(quorum.lease), arguments));
+        let request = member
+            .redis
+            .run(script, &key, (&id[..], micros(quorum.lease), arguments));
         let must_vet = quorum.is_redlock() && std::ptr::eq(script, &ACQUIRE);
-        if must_vet { member.vetted(quorum.lease, request).await } else { request.await }
+        if must_vet {
+            member.vetted(quorum.lease, request).await
+        } else {
+            request.await
+        }
     }
 
     /// Undoes what the servers that were not heard may have granted. The `refusers` hold nothing.
     fn withdraw(&self, refusers: &[usize]) {
         for index in (0..self.quorum.members.len()).filter(|index| !refusers.contains(index)) {
-            in_background(self.clone().run::<bool>(index, &RELEASE, NOBODY.to_vec()).map(drop));
+            in_background(
+                self.clone()
+                    .run::<bool>(index, &RELEASE, NOBODY.to_vec())
+                    .map(drop),
+            );
         }
     }
 
@@ -182,7 +208,11 @@ impl Grant for Request {
         Box::pin(async move {
             let vote = self.attempt.release(self.waiter).await?;
             self.owes_release = false;
-            if vote.is_rejected() { Err(Error::LockLost) } else { Ok(()) }
+            if vote.is_rejected() {
+                Err(Error::LockLost)
+            } else {
+                Ok(())
+            }
         })
     }
 }

@@ -29,8 +29,12 @@ where
         .enumerate()
         .map(|(index, request)| Box::pin(request.map(move |reply| (index, reply))))
         .collect();
-    let mut vote =
-        Vote { ayes: Vec::new(), noes: Vec::new(), refusers: Vec::new(), majority: pending.len() / 2 + 1 };
+    let mut vote = Vote {
+        ayes: Vec::new(),
+        noes: Vec::new(),
+        refusers: Vec::new(),
+        majority: pending.len() / 2 + 1,
+    };
     let mut failure = RedisError::malformed();
     while !vote.is_certain(pending.len()) {
         let ((index, reply), _, rest) = select_all(pending).await;
@@ -47,7 +51,11 @@ where
     if !pending.is_empty() {
         in_background(join_all(pending).map(drop));
     }
-    if vote.answers() >= vote.majority { Ok(vote) } else { Err(failure) }
+    if vote.answers() >= vote.majority {
+        Ok(vote)
+    } else {
+        Err(failure)
+    }
 }
 
 impl<T> Vote<T> {

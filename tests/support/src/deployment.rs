@@ -36,9 +36,14 @@ impl Host {
         let reserve = |_| {
             let octet = || fastrand::u8(100..=254);
             let address = Ipv4Addr::new(127, octet(), octet(), octet());
-            Some(Self { address, _reservation: TcpListener::bind((address, 27000)).ok()? })
+            Some(Self {
+                address,
+                _reservation: TcpListener::bind((address, 27000)).ok()?,
+            })
         };
-        (0..100).find_map(reserve).expect("all of 127.0.0.0/8 is loopback, as on Linux")
+        (0..100)
+            .find_map(reserve)
+            .expect("all of 127.0.0.0/8 is loopback, as on Linux")
     }
 }
 
@@ -61,7 +66,10 @@ impl Deployment {
         let (host, mut file) = (Host::reserve(), NamedTempFile::new().unwrap());
         file.write_all(settings.as_bytes()).unwrap();
         let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-        let script = root.ancestors().map(|root| root.join("scripts/deployment")).find(|path| path.exists());
+        let script = root
+            .ancestors()
+            .map(|root| root.join("scripts/deployment"))
+            .find(|path| path.exists());
         let mut script = Command::new(script.expect("this is a checkout"))
             .arg(format!("{kind:?}").to_lowercase())
             .env("HOST", host.address.to_string())
@@ -71,8 +79,17 @@ impl Deployment {
             .spawn()
             .unwrap();
         let mut replies = BufReader::new(script.stdout.take().unwrap()).lines();
-        let url = replies.next().unwrap_or_else(|| panic!("the {kind:?} deployment did not start")).unwrap();
-        Self { kind, url, script: Mutex::new((script, replies)), host, _settings: file }
+        let url = replies
+            .next()
+            .unwrap_or_else(|| panic!("the {kind:?} deployment did not start"))
+            .unwrap();
+        Self {
+            kind,
+            url,
+            script: Mutex::new((script, replies)),
+            host,
+            _settings: file,
+        }
     }
 
     /// Does `kill`, `freeze`, `thaw`, `start` or `restart` to a process, such as `redis-1` or `twemproxy-2`.
@@ -84,7 +101,8 @@ impl Deployment {
 
     /// Runs one command on `redis-<server>`, on a connection of its own.
     pub fn command<T: FromRedisValue>(&self, server: u16, words: &[&str]) -> T {
-        self.ask(27000 + server, words).unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+        self.ask(27000 + server, words)
+            .unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
     }
 
     /// Sentinels listen from port 27101 up. A frozen server gives an error after two seconds.

@@ -109,7 +109,10 @@ pub async fn within(limit: Duration, what: &str, reached: impl AsyncFnMut() -> b
 }
 
 pub async fn until_cut_off(cache: &Rows) {
-    until("it knows that it is cut off", async || cache.health().redis_error.is_some()).await;
+    until("it knows that it is cut off", async || {
+        cache.health().redis_error.is_some()
+    })
+    .await;
 }
 
 pub async fn until_connected(cache: &Rows) {

@@ -34,7 +34,10 @@ impl Postgres {
             chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let prepare = |mut command: Command| {
-            command.current_dir(&directory).env("PGDATA", directory.path().join("data")).env("LC_ALL", "C");
+            command
+                .current_dir(&directory)
+                .env("PGDATA", directory.path().join("data"))
+                .env("LC_ALL", "C");
             if is_root {
                 command.uid(NOBODY).gid(NOBODY);
             }
@@ -42,10 +45,19 @@ impl Postgres {
         };
 
         let made = prepare(Command::new(program("initdb")))
-            .args(["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync"])
+            .args([
+                "--username=postgres",
+                "--auth=trust",
+                "--encoding=UTF8",
+                "--no-sync",
+            ])
             .output()
             .expect("initdb (`scripts/test` installs it)");
-        assert!(made.status.success(), "initdb failed:\n{}", String::from_utf8_lossy(&made.stderr));
+        assert!(
+            made.status.success(),
+            "initdb failed:\n{}",
+            String::from_utf8_lossy(&made.stderr)
+        );
 
         let (process, port) = Process::on_a_free_port("PostgreSQL", |port| {
             // Unlike KILL, QUIT lets it free its shared memory.
@@ -54,7 +66,11 @@ impl Postgres {
             command.args(SETTINGS.map(|setting| format!("--{setting}")));
             Process::start(&mut command, "ready to accept connections")
         });
-        Self { port, _process: process, _directory: directory }
+        Self {
+            port,
+            _process: process,
+            _directory: directory,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -66,5 +82,8 @@ impl Postgres {
 fn program(name: &str) -> PathBuf {
     let versions = read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let programs = versions.map(|version| version.path().join("bin").join(name));
-    programs.filter(|program| program.exists()).max().unwrap_or(name.into())
+    programs
+        .filter(|program| program.exists())
+        .max()
+        .unwrap_or(name.into())
 }

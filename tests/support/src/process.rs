@@ -32,9 +32,16 @@ impl Process {
     /// Waits for a line with `ready` in it, or fails with the program's log. Only that log can tell that
     /// a port is ours: a stranger who took it first would answer too.
     pub fn start(command: &mut Command, ready: &str) -> Result<Self, String> {
-        let mut supervisor = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("a shell");
+        let mut supervisor = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("a shell");
         let output = BufReader::new(supervisor.stdout.take().expect("piped above"));
-        let mut process = Self { supervisor, greeting: String::new() };
+        let mut process = Self {
+            supervisor,
+            greeting: String::new(),
+        };
         let (mut lines, mut log) = (output.lines().map_while(Result::ok), Vec::new());
         while let Some(line) = lines.next() {
             if line.contains(ready) {

@@ -70,14 +70,19 @@ impl Relay {
     pub async fn between(front: (Ipv4Addr, u16), server: impl Into<SocketAddr>) -> Self {
         let listener = TcpListener::bind(front).await.expect("a free port");
         let mut relay = Self::new(format!("redis://{}", listener.local_addr().expect("bound above")));
-        relay.listeners.spawn(serve(listener, server.into(), None, relay.state.clone()));
+        relay
+            .listeners
+            .spawn(serve(listener, server.into(), None, relay.state.clone()));
         relay
     }
 
     /// In front of a whole deployment: the same ports on another host, to which discovery leads back.
     pub async fn before(deployment: &Deployment) -> Self {
         let (real, host) = (deployment.host.address, Host::reserve());
-        let alias = Alias { real: real.to_string(), shown: host.address.to_string() };
+        let alias = Alias {
+            real: real.to_string(),
+            shown: host.address.to_string(),
+        };
         let mut relay = Self::new(deployment.url.replace(&alias.real, &alias.shown));
         let servers = deployment.kind.servers().map(|server| 27000 + server);
         let ports: Vec<u16> = match deployment.kind {
@@ -86,7 +91,9 @@ impl Relay {
             Kind::Proxy => vec![27401],
         };
         for port in ports {
-            let listener = TcpListener::bind((host.address, port)).await.expect("the host is reserved");
+            let listener = TcpListener::bind((host.address, port))
+                .await
+                .expect("the host is reserved");
             relay.listeners.spawn(serve(
                 listener,
                 (real, port).into(),
@@ -99,7 +106,12 @@ impl Relay {
     }
 
     fn new(url: String) -> Self {
-        Self { url, state: watch::Sender::default(), listeners: JoinSet::new(), host: None }
+        Self {
+            url,
+            state: watch::Sender::default(),
+            listeners: JoinSet::new(),
+            host: None,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -107,7 +119,8 @@ impl Relay {
     }
 
     pub fn set(&self, direction: Direction, flow: Flow) {
-        self.state.send_modify(|state| state.flows[direction as usize] = flow);
+        self.state
+            .send_modify(|state| state.flows[direction as usize] = flow);
     }
 
     /// Whether a packet has been held since the last `heal`.
@@ -137,8 +150,13 @@ impl Relay {
 
     /// Delivers what was held, and lets everything pass again.
     pub fn heal(&self) {
-        self.state
-            .send_modify(|state| *state = State { era: state.era, resets: state.resets, ..State::default() });
+        self.state.send_modify(|state| {
+            *state = State {
+                era: state.era,
+                resets: state.resets,
+                ..State::default()
+            }
+        });
     }
 }
 
@@ -196,7 +214,9 @@ async fn connect(
         end = forward(from_server, to_client, Direction::Replies, alias, &state) => return end,
     }
     drop(client);
-    let _ = changes.wait_for(|state| state.cut || state.resets == resets).await;
+    let _ = changes
+        .wait_for(|state| state.cut || state.resets == resets)
+        .await;
     Ok(())
 }
 
@@ -209,7 +229,11 @@ async fn forward(
 ) -> io::Result<()> {
     let era = state.borrow().era;
     let flow = |state: &State| {
-        if state.era == era && !state.cut { state.flows[direction as usize] } else { Flow::Discard }
+        if state.era == era && !state.cut {
+            state.flows[direction as usize]
+        } else {
+            Flow::Discard
+        }
     };
     let mut changes = state.subscribe();
     let mut buffer = Vec::with_capacity(64 * 1024);

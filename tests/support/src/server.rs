@@ -32,7 +32,12 @@ impl Server {
         let directory = tempfile::tempdir().expect("a directory for Redis");
         let (process, port) =
             Process::on_a_free_port("Redis", |port| launch(port, directory.path(), &arguments));
-        Self { port, process: Some(process), directory, arguments }
+        Self {
+            port,
+            process: Some(process),
+            directory,
+            arguments,
+        }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -97,6 +102,10 @@ fn launch(port: u16, directory: &Path, arguments: &[String]) -> Result<Process, 
         .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
         .args(["--save", "", "--dir"])
         .arg(directory)
-        .args(arguments.iter().map(|argument| argument.replace("{port}", &port.to_string())));
+        .args(
+            arguments
+                .iter()
+                .map(|argument| argument.replace("{port}", &port.to_string())),
+        );
     Process::start(&mut command, "Ready to accept connections")
 }

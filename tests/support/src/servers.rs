@@ -20,7 +20,10 @@ pub struct Servers {
 impl Servers {
     pub fn start(kind: Kind) -> Self {
         let deployment = Deployment::start_with(kind, "maxmemory-policy noeviction");
-        let mut servers = Self { deployment, logs: PathBuf::new() };
+        let mut servers = Self {
+            deployment,
+            logs: PathBuf::new(),
+        };
         let (_, directory): (String, String) = servers.ask(1, &["CONFIG", "GET", "dir"]).unwrap();
         servers.logs = directory.into();
         servers.forbid_failover();
@@ -38,8 +41,10 @@ impl Servers {
 
     /// Runs a command on every master.
     pub fn on_masters<T: FromRedisValue>(&self, words: &[&str]) -> Vec<T> {
-        let run =
-            |master| self.ask(master, words).unwrap_or_else(|error| panic!("{words:?} failed: {error}"));
+        let run = |master| {
+            self.ask(master, words)
+                .unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+        };
         self.masters().map(run).collect()
     }
 
@@ -103,7 +108,8 @@ impl Servers {
             Kind::Cluster => (&["CLUSTER", "INFO"], "cluster_state:ok"),
             _ => (&["PING"], "PONG"),
         };
-        self.ask::<String>(server, question).is_ok_and(|reply| reply.contains(answer))
+        self.ask::<String>(server, question)
+            .is_ok_and(|reply| reply.contains(answer))
     }
 
     fn forbid_failover(&self) {
@@ -113,15 +119,19 @@ impl Servers {
             Kind::Proxy => &["shard-1", "shard-2"],
             Kind::Cluster => {
                 for node in Kind::Cluster.servers() {
-                    self.ask::<()>(node, &["CONFIG", "SET", "cluster-node-timeout", NEVER]).unwrap();
+                    self.ask::<()>(node, &["CONFIG", "SET", "cluster-node-timeout", NEVER])
+                        .unwrap();
                 }
                 &[]
             }
         };
         for service in services {
             for sentinel in 101..=103 {
-                self.ask::<()>(sentinel, &["SENTINEL", "SET", service, "down-after-milliseconds", NEVER])
-                    .unwrap();
+                self.ask::<()>(
+                    sentinel,
+                    &["SENTINEL", "SET", service, "down-after-milliseconds", NEVER],
+                )
+                .unwrap();
             }
         }
     }
@@ -133,14 +143,20 @@ impl Servers {
     }
 
     fn ask<T: FromRedisValue>(&self, server: u16, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connect(server)?)
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query(&mut self.connect(server)?)
     }
 }
 
 impl Drop for Servers {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            assert_eq!(self.unsupported_commands(), [""; 0], "twemproxy was sent what it does not carry");
+            assert_eq!(
+                self.unsupported_commands(),
+                [""; 0],
+                "twemproxy was sent what it does not carry"
+            );
         }
     }
 }

@@ -47,7 +47,12 @@ impl World {
             let call = db.next_call();
             let response = script(&request.into_parts().0, call).into_response();
             let query = db.loader()(call as u64);
-            async move { query.await.map(|_| response).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR) }
+            async move {
+                query
+                    .await
+                    .map(|_| response)
+                    .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+            }
         })
     }
 
@@ -62,7 +67,10 @@ impl World {
 
 impl Site {
     pub fn new(layer: CacheLayer, handler: Router) -> Self {
-        Self { app: handler.layer(layer.clone()), layer }
+        Self {
+            app: handler.layer(layer.clone()),
+            layer,
+        }
     }
 
     /// Gives the response with its body unread.
@@ -87,7 +95,9 @@ impl Site {
 
 pub fn request(method: &str, target: &str, headers: Headers) -> Request {
     let request = Request::builder().method(method).uri(target);
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let request = headers
+        .iter()
+        .fold(request, |request, (name, value)| request.header(*name, *value));
     request.body(Body::empty()).unwrap()
 }
 
@@ -103,7 +113,11 @@ impl Reply {
     pub async fn of(response: Response) -> Self {
         let (head, body) = response.into_parts();
         let body = to_bytes(body, usize::MAX).await.unwrap();
-        Self { status: head.status.as_u16(), headers: head.headers, body }
+        Self {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body,
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -116,7 +130,12 @@ impl Reply {
 
     /// The layer's parameters in `Cache-Status`, such as `hit` or `fwd=miss; stored`.
     pub fn cache_status(&self) -> &str {
-        let last = self.headers.get_all("cache-status").iter().next_back().expect("every response has it");
+        let last = self
+            .headers
+            .get_all("cache-status")
+            .iter()
+            .next_back()
+            .expect("every response has it");
         last.to_str().unwrap().strip_prefix("cofferdam; ").unwrap()
     }
 }

@@ -25,7 +25,11 @@ pub struct World {
 
 impl World {
     pub async fn without_redis() -> Self {
-        Self { db: Database::default(), servers: None, share: Some(MACHINE.read().await) }
+        Self {
+            db: Database::default(),
+            servers: None,
+            share: Some(MACHINE.read().await),
+        }
     }
 
     pub async fn one_server() -> Self {
@@ -50,7 +54,10 @@ impl World {
 
     /// Into how many parts a batch may be split. Cluster shards don't wait for each other.
     pub fn lanes(&self) -> usize {
-        let cluster = self.servers.as_ref().filter(|servers| servers.deployment.kind == Kind::Cluster);
+        let cluster = self
+            .servers
+            .as_ref()
+            .filter(|servers| servers.deployment.kind == Kind::Cluster);
         cluster.map_or(1, |servers| servers.masters().len())
     }
 
@@ -126,7 +133,10 @@ impl World {
     /// A cache that is built without waiting for Redis.
     pub async fn lazy(&self, adjust: impl FnOnce(Settings) -> Settings) -> Rows {
         let redis = Redis::connect_lazy(self.url()).unwrap();
-        adjust(Cache::builder("rows").redis(&redis).loader(self.db.loader())).build().await.unwrap()
+        adjust(Cache::builder("rows").redis(&redis).loader(self.db.loader()))
+            .build()
+            .await
+            .unwrap()
     }
 
     /// Stops every data server, with its sockets open.
@@ -162,13 +172,18 @@ impl World {
 
     /// Removes the row or lease of this id, as an eviction would.
     pub fn evict(&self, id: u64) {
-        assert!(self.servers().on_key(&["DEL", &redis_key(id)]), "nothing is stored for {id}");
+        assert!(
+            self.servers().on_key(&["DEL", &redis_key(id)]),
+            "nothing is stored for {id}"
+        );
     }
 
     /// Removes the keys whose name ends in this, such as `log`.
     pub fn evict_named(&self, ending: &str) {
-        let keys =
-            self.servers().on_masters::<Vec<String>>(&["KEYS", &format!("cofferdam:*{ending}")]).concat();
+        let keys = self
+            .servers()
+            .on_masters::<Vec<String>>(&["KEYS", &format!("cofferdam:*{ending}")])
+            .concat();
         assert!(!keys.is_empty(), "no key ends in {ending}");
         for key in keys {
             self.servers().on_key(&["DEL", &key]);
@@ -187,18 +202,26 @@ impl World {
 
     fn statistic(&self, section: &str, prefix: &str) -> u64 {
         let infos = self.servers().on_masters::<String>(&["INFO", section]).concat();
-        let figures = infos.lines().filter_map(|line| line.strip_prefix(prefix)?.split(',').next());
+        let figures = infos
+            .lines()
+            .filter_map(|line| line.strip_prefix(prefix)?.split(',').next());
         figures.map(|figure| figure.parse::<u64>().unwrap()).sum()
     }
 
     /// The time left to each row and lease in Redis. Fails if one would never expire.
     pub fn lifetimes(&self) -> HashMap<String, Duration> {
-        self.servers().masters().flat_map(|master| self.lifetimes_on(master)).collect()
+        self.servers()
+            .masters()
+            .flat_map(|master| self.lifetimes_on(master))
+            .collect()
     }
 
     fn lifetimes_on(&self, master: u16) -> Vec<(String, Duration)> {
         let mut connection = self.servers().connect(master).unwrap();
-        let keys: Vec<String> = redis::cmd("KEYS").arg("cofferdam:*:{}*").query(&mut connection).unwrap();
+        let keys: Vec<String> = redis::cmd("KEYS")
+            .arg("cofferdam:*:{}*")
+            .query(&mut connection)
+            .unwrap();
         let lifetime = |key: String| match redis::cmd("PTTL").arg(&key).query(&mut connection) {
             Ok(-2) => None,
             Ok(-1) => panic!("{key} never expires"),

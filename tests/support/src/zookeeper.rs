@@ -43,8 +43,11 @@ impl Ensemble {
         let (host, mut relays) = (Host::reserve(), Vec::new());
         for server in SERVERS {
             relays.push(
-                Relay::between((host.address, FOLLOWERS + 5 + server), (host.address, FOLLOWERS + server))
-                    .await,
+                Relay::between(
+                    (host.address, FOLLOWERS + 5 + server),
+                    (host.address, FOLLOWERS + server),
+                )
+                .await,
             );
         }
         relays.iter().for_each(Relay::wait_for_server);
@@ -65,19 +68,39 @@ impl Ensemble {
                 directory.display(),
                 CLIENTS + id
             );
-            std::fs::write(directory.join("zoo.cfg"), [SETTINGS, settings, &own, &peers.concat()].concat())
-                .unwrap();
+            std::fs::write(
+                directory.join("zoo.cfg"),
+                [SETTINGS, settings, &own, &peers.concat()].concat(),
+            )
+            .unwrap();
             std::fs::write(directory.join("myid"), id.to_string()).unwrap();
             let mut shell = Command::new("sh");
-            shell.args(["-c", SUPERVISOR, "sh"]).arg(directory).stdin(Stdio::piped()).stdout(Stdio::piped());
+            shell
+                .args(["-c", SUPERVISOR, "sh"])
+                .arg(directory)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped());
             let mut supervisor = shell.spawn().unwrap();
-            let pid = BufReader::new(supervisor.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+            let pid = BufReader::new(supervisor.stdout.take().unwrap())
+                .lines()
+                .next()
+                .unwrap()
+                .unwrap();
             (supervisor, pid)
         };
-        let ensemble = Self { processes: SERVERS.map(start).into(), host };
+        let ensemble = Self {
+            processes: SERVERS.map(start).into(),
+            host,
+        };
         let deadline = Instant::now() + 90 * SECOND;
-        while !SERVERS.iter().all(|server| ensemble.status(*server).contains("Mode: ")) {
-            assert!(Instant::now() < deadline, "ZooKeeper did not start (`scripts/test` installs it)");
+        while !SERVERS
+            .iter()
+            .all(|server| ensemble.status(*server).contains("Mode: "))
+        {
+            assert!(
+                Instant::now() < deadline,
+                "ZooKeeper did not start (`scripts/test` installs it)"
+            );
             std::thread::sleep(100 * MILLISECOND);
         }
         ensemble
@@ -93,7 +116,10 @@ impl Ensemble {
     }
 
     pub fn leader(&self) -> u16 {
-        SERVERS.into_iter().find(|server| self.is_leader(*server)).expect("a leader")
+        SERVERS
+            .into_iter()
+            .find(|server| self.is_leader(*server))
+            .expect("a leader")
     }
 
     pub fn is_leader(&self, server: u16) -> bool {
@@ -120,11 +146,15 @@ impl Ensemble {
 impl Drop for Ensemble {
     fn drop(&mut self) {
         // `wait` closes the supervisor's standard input first.
-        self.processes.iter_mut().for_each(|(supervisor, _)| _ = supervisor.wait());
+        self.processes
+            .iter_mut()
+            .for_each(|(supervisor, _)| _ = supervisor.wait());
     }
 }
 
 pub fn signal(name: &str, pid: &str) {
-    let status = Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status();
+    let status = Command::new("sh")
+        .args(["-c", &format!("kill -{name} {pid}")])
+        .status();
     assert!(status.unwrap().success(), "process {pid} did not take {name}");
 }

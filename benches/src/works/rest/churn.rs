@@ -38,13 +38,37 @@ pub async fn run(redis: &str) -> Result<()> {
         Ok(vec![read, writing.await??])
     });
     let cases = [
-        ("no writes", Writes { keys_a_millisecond: 0, first_key: KEYS }),
-        ("to other keys", Writes { keys_a_millisecond: 50, first_key: KEYS }),
+        (
+            "no writes",
+            Writes {
+                keys_a_millisecond: 0,
+                first_key: KEYS,
+            },
+        ),
+        (
+            "to other keys",
+            Writes {
+                keys_a_millisecond: 50,
+                first_key: KEYS,
+            },
+        ),
         // Each of these costs the reader a cold miss.
-        ("to the keys read", Writes { keys_a_millisecond: 1, first_key: 0 }),
+        (
+            "to the keys read",
+            Writes {
+                keys_a_millisecond: 1,
+                first_key: 0,
+            },
+        ),
     ];
     let title = format!("Reads of {KEYS} keys on one thread, during invalidations");
-    compare(&title, &[("ns a read", 1), ("writes a second", 0)], &cases, &[("cofferdam", round)]).await
+    compare(
+        &title,
+        &[("ns a read", 1), ("writes a second", 0)],
+        &cases,
+        &[("cofferdam", round)],
+    )
+    .await
 }
 
 /// Returns the keys a second that it achieved.

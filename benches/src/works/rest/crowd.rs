@@ -25,7 +25,10 @@ impl<const CACHES: usize> Contender<u64> for Crowd<CACHES> {
         let redis = Redis::connect(&setup.redis).await?;
         let mut caches = Vec::new();
         for n in 0..CACHES {
-            let setup = Setup { name: format!("{}-{n}", setup.name), ..setup.clone() };
+            let setup = Setup {
+                name: format!("{}-{n}", setup.name),
+                ..setup.clone()
+            };
             caches.push(Cofferdam(Cofferdam::builder(&setup).redis(&redis).build().await?));
         }
         Ok(Self(caches))
@@ -52,13 +55,19 @@ async fn measure<const CACHES: usize>(redis: &str) -> Result<()> {
     tokio::time::sleep(IDLE / 6).await;
     let ((), commands) = server.commands_during(tokio::time::sleep(IDLE)).await?;
     print("connections", (server.connections().await? - 1) as f64);
-    print("idle commands a second", commands.iter().map(|(_, calls)| calls / IDLE.as_secs_f64()).sum());
+    print(
+        "idle commands a second",
+        commands.iter().map(|(_, calls)| calls / IDLE.as_secs_f64()).sum(),
+    );
     for (command, calls) in commands {
         print(&format!("  {command}"), calls / IDLE.as_secs_f64());
     }
 
     read_each(&Arc::new(Crowd::<CACHES>::start(&setup).await?), KEYS, TASKS).await?;
-    print(&format!("L2 hits, {TASKS}-task: thousands/s"), read_each(&crowd, KEYS, TASKS).await? / 1e3);
+    print(
+        &format!("L2 hits, {TASKS}-task: thousands/s"),
+        read_each(&crowd, KEYS, TASKS).await? / 1e3,
+    );
     let keys = Vec::from_iter(0..KEYS);
     // The first round only warms up.
     read_on_threads(&*crowd, &[&keys])?;

@@ -22,7 +22,11 @@ impl Case {
     where
         F: Future<Output = Result<()>> + Send,
     {
-        let Self { calls, tasks, keys_a_call } = self;
+        let Self {
+            calls,
+            tasks,
+            keys_a_call,
+        } = self;
         let rate = share_out(calls, tasks, |calls| {
             let invalidate = invalidate.clone();
             async move {
@@ -57,15 +61,40 @@ pub async fn run(redis: &str) -> Result<()> {
             let mut connection = connection.clone();
             async move {
                 let message = serde_json::to_vec(&keys)?;
-                Ok(redis::pipe().del(keys).publish("changes", message).exec_async(&mut connection).await?)
+                Ok(redis::pipe()
+                    .del(keys)
+                    .publish("changes", message)
+                    .exec_async(&mut connection)
+                    .await?)
             }
         })
         .await
     });
     let cases = [
-        ("1-task", Case { calls: 500, tasks: 1, keys_a_call: 1 }),
-        ("64-task", Case { calls: 6400, tasks: 64, keys_a_call: 1 }),
-        ("100 keys a call", Case { calls: 100, tasks: 1, keys_a_call: 100 }),
+        (
+            "1-task",
+            Case {
+                calls: 500,
+                tasks: 1,
+                keys_a_call: 1,
+            },
+        ),
+        (
+            "64-task",
+            Case {
+                calls: 6400,
+                tasks: 64,
+                keys_a_call: 1,
+            },
+        ),
+        (
+            "100 keys a call",
+            Case {
+                calls: 100,
+                tasks: 1,
+                keys_a_call: 100,
+            },
+        ),
     ];
     let entrants = [("cofferdam", ours), ("DEL and PUBLISH", theirs)];
     compare("Invalidated keys", &[("thousands/s", 1)], &cases, &entrants).await

@@ -18,7 +18,10 @@ pub fn run() -> Result<()> {
     println!("\nAn L1 of {ENTRIES} integer keys and empty strings, no Redis, one round");
     let both = [measure(Cofferdam::without_redis)?, measure(Moka::start)?];
     print_row("", ["cofferdam", "moka"]);
-    for (index, unit) in ["heap bytes an entry", "ns a miss", "ns a hit, any key alike"].iter().enumerate() {
+    for (index, unit) in ["heap bytes an entry", "ns a miss", "ns a hit, any key alike"]
+        .iter()
+        .enumerate()
+    {
         print_row(unit, both.map(|figures| format!("{:.0}", figures[index])));
     }
     Ok(())
@@ -30,7 +33,10 @@ fn measure<C: Contender<u64, String>>(
 ) -> Result<[f64; 3]> {
     let alone = thread::spawn(move || {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let setup = Setup { capacity: ENTRIES, ..Setup::new("", Database::default()) };
+        let setup = Setup {
+            capacity: ENTRIES,
+            ..Setup::new("", Database::default())
+        };
         let mut filled = None;
         let heap = allocation_counter::measure(|| {
             filled = Some(runtime.block_on(async {
@@ -44,7 +50,11 @@ fn measure<C: Contender<u64, String>>(
         let _entered = runtime.enter();
         let hit = read_on_threads(&*cache, &[&keys])?[0];
         ensure!(setup.database.loads() == ENTRIES, "some entries were not kept");
-        Ok([heap.bytes_current as f64 / ENTRIES as f64, 1e9 / misses_a_second, hit])
+        Ok([
+            heap.bytes_current as f64 / ENTRIES as f64,
+            1e9 / misses_a_second,
+            hit,
+        ])
     });
     alone.join().expect("no read panics")
 }

@@ -33,7 +33,12 @@ impl Fleet {
     ) -> Result<Self> {
         let is_library = defence.is_all() || defence.needs_redis();
         let aside = (!is_library).then(|| Arc::new(Aside::new(&origin, defence, name, redis)));
-        let mut fleet = Self { origin, defence, aside, caches: Vec::new() };
+        let mut fleet = Self {
+            origin,
+            defence,
+            aside,
+            caches: Vec::new(),
+        };
         for instance in 0..fleet.origin.workload.settings.instances {
             let builder = Cache::builder(name).timeout(fleet.origin.workload.settings.timeout);
             let builder = match (&fleet.aside, defence) {
@@ -55,7 +60,11 @@ impl Fleet {
 
     /// With everything off that can be.
     fn bare(&self, builder: Builder<Id, Row>) -> Builder<Id, Row> {
-        builder.local_capacity(0).null_ttl(Duration::ZERO).jitter(0.0).max_concurrent_loads(1 << 20)
+        builder
+            .local_capacity(0)
+            .null_ttl(Duration::ZERO)
+            .jitter(0.0)
+            .max_concurrent_loads(1 << 20)
     }
 
     fn gated(&self, builder: Builder<Id, Row>) -> Builder<Id, Row> {
@@ -68,7 +77,9 @@ impl Fleet {
 
     fn library(&self, mut builder: Builder<Id, Row>, redis: Option<&Redis>) -> Builder<Id, Row> {
         let (origin, timed, workload) = (self.origin.clone(), self.origin.clone(), self.origin.workload);
-        builder = builder.ttl(workload.long_ttl()).ttl_with(move |row| timed.ttl(row.id));
+        builder = builder
+            .ttl(workload.long_ttl())
+            .ttl_with(move |row| timed.ttl(row.id));
         let mut rate = workload.settings.rate_limit;
         match redis {
             Some(redis) => builder = builder.redis(redis),
@@ -86,17 +97,21 @@ impl Fleet {
 
     /// Builds the gate, and caches what the scenario begins with.
     pub async fn prepare(&self) -> Result<()> {
-        try_join_all(self.caches.iter().map(Cache::ready)).await.context("can't build the gate")?;
+        try_join_all(self.caches.iter().map(Cache::ready))
+            .await
+            .context("can't build the gate")?;
         for ids in self.origin.workload.cached_at_first() {
             let fill = async || match &self.aside {
                 Some(aside) => aside.fill(ids.clone().collect()).await,
-                None => {
-                    try_join_all(self.caches.iter().map(|cache| cache.get_many(ids.clone()))).await.map(drop)
-                }
+                None => try_join_all(self.caches.iter().map(|cache| cache.get_many(ids.clone())))
+                    .await
+                    .map(drop),
             };
             let mut filled = fill().await;
             for _ in 1..FILL_TRIES {
-                let Err(Error::Timeout | Error::Overloaded { .. }) = filled else { break };
+                let Err(Error::Timeout | Error::Overloaded { .. }) = filled else {
+                    break;
+                };
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 filled = fill().await;
             }
@@ -107,7 +122,10 @@ impl Fleet {
 
     pub async fn warm(&self) -> Result<()> {
         let warm = async |cache: &Cache| cache.warm(self.origin.workload.popular()).await;
-        try_join_all(self.caches.iter().map(warm)).await.map(drop).context("can't warm the caches")
+        try_join_all(self.caches.iter().map(warm))
+            .await
+            .map(drop)
+            .context("can't warm the caches")
     }
 
     /// The version of the row, if there is one.
@@ -128,7 +146,11 @@ impl Fleet {
             return aside.invalidate(id).await;
         }
         self.caches[instance].invalidate(&id).await?;
-        if self.defence == Defence::AllAndSync { self.caches[instance].sync().await } else { Ok(()) }
+        if self.defence == Defence::AllAndSync {
+            self.caches[instance].sync().await
+        } else {
+            Ok(())
+        }
     }
 
     pub async fn close(&self) {

@@ -59,10 +59,15 @@ pub async fn run(options: Options) -> Result<()> {
 async fn connect(options: &Options, folder: &Path) -> Result<Database> {
     let Settings { pool, rows, .. } = options.settings;
     if let Some(url) = &options.database {
-        return Database::connect(url, pool, rows).await.context("can't use --database");
+        return Database::connect(url, pool, rows)
+            .await
+            .context("can't use --database");
     }
     let file = folder.join("bench.sqlite");
-    let url = format!("sqlite:{}?mode=rwc", utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC));
+    let url = format!(
+        "sqlite:{}?mode=rwc",
+        utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC)
+    );
     let database = Database::connect(&url, pool, rows).await?;
     // Or every write would stop all readers. A user's file keeps the mode that it has.
     database.execute("PRAGMA journal_mode = WAL".into()).await?;
@@ -76,8 +81,10 @@ async fn compare(
     stop: &Stop,
 ) -> Result<Vec<Comparison>> {
     let requests = |attack| Workload { attack, settings }.size() * plan.defences(attack).count() as u64;
-    let progress =
-        report::progress("Filling the table", Some(plan.attacks().map(|(_, each)| requests(each)).sum()));
+    let progress = report::progress(
+        "Filling the table",
+        Some(plan.attacks().map(|(_, each)| requests(each)).sum()),
+    );
     progress.tick();
     stop.or(database.fill()).await?;
 
@@ -86,10 +93,19 @@ async fn compare(
         let (workload, mut columns) = (Workload { attack, settings }, Vec::new());
         for defence in plan.defences(attack) {
             progress.set_message(format!("{}, {}", attack.title(), defence.name()));
-            let trial = Trial { database, server: plan.server_for(attack), workload, defence };
+            let trial = Trial {
+                database,
+                server: plan.server_for(attack),
+                workload,
+                defence,
+            };
             columns.push(trial.run(stop, &progress).await?);
         }
-        comparisons.push(Comparison { scenario, attack, columns });
+        comparisons.push(Comparison {
+            scenario,
+            attack,
+            columns,
+        });
     }
     Ok(comparisons)
 }

@@ -81,10 +81,13 @@ pub struct Settings {
 fn time(allowed_ms: RangeInclusive<u64>) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     let [least, most] = [*allowed_ms.start(), *allowed_ms.end()].map(Duration::from_millis);
     move |text| {
-        humantime::parse_duration(text).ok().filter(|time| (least..=most).contains(time)).ok_or_else(|| {
-            let [least, most] = [least, most].map(format_duration);
-            format!("give a time from {least} to {most}, with its unit, as in 500ms")
-        })
+        humantime::parse_duration(text)
+            .ok()
+            .filter(|time| (least..=most).contains(time))
+            .ok_or_else(|| {
+                let [least, most] = [least, most].map(format_duration);
+                format!("give a time from {least} to {most}, with its unit, as in 500ms")
+            })
     }
 }
 

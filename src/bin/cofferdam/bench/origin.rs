@@ -59,7 +59,8 @@ impl Origin {
     /// Reads first and then pays, so a write can overtake it, as it can a reply on its way.
     pub async fn find_many(self: Arc<Self>, ids: Vec<Id>) -> Result<HashMap<Id, Row>, BoxError> {
         let connection = self.connection().await?;
-        self.tally.query(ids.len(), ids.iter().any(|id| self.workload.is_attacked(*id)));
+        self.tally
+            .query(ids.len(), ids.iter().any(|id| self.workload.is_attacked(*id)));
         let (database, cost) = (self.database.clone(), self.cost_of(&ids));
         self.run(connection, async move {
             let rows = database.find(&ids).await;
@@ -93,7 +94,10 @@ impl Origin {
             false if self.tally.is_under_way() => 1.0,
             false => return Duration::ZERO,
         };
-        self.workload.settings.query_cost.mul_f64(queries + ROW_COST * (ids.len() as f64 - 1.0))
+        self.workload
+            .settings
+            .query_cost
+            .mul_f64(queries + ROW_COST * (ids.len() as f64 - 1.0))
     }
 
     async fn connection(&self) -> Result<OwnedSemaphorePermit, BoxError> {
@@ -122,7 +126,11 @@ impl Origin {
             query.await
         });
         let answer = running.await??;
-        if self.connections.is_closed() { Err("the run is over".into()) } else { Ok(answer) }
+        if self.connections.is_closed() {
+            Err("the run is over".into())
+        } else {
+            Ok(answer)
+        }
     }
 }
 

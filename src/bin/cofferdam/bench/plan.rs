@@ -28,8 +28,18 @@ impl Plan {
         };
         let is_asked =
             |scenario: &Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
-        let scenarios = Scenario::value_variants().iter().copied().filter(is_asked).collect();
-        let mut plan = Self { scenarios, left_out: Vec::new(), notices: Vec::new(), server, stand_in: None };
+        let scenarios = Scenario::value_variants()
+            .iter()
+            .copied()
+            .filter(is_asked)
+            .collect();
+        let mut plan = Self {
+            scenarios,
+            left_out: Vec::new(),
+            notices: Vec::new(),
+            server,
+            stand_in: None,
+        };
 
         match &plan.server {
             None => {
@@ -45,8 +55,9 @@ impl Plan {
                 let cause = "no relay can stand in front of Sentinel, Cluster or TLS";
                 plan.stand_in = Server::start().await?;
                 if plan.stand_in.is_some() {
-                    plan.notices
-                        .push(format!("The outage ran on a redis-server of the harness's own: {cause}."));
+                    plan.notices.push(format!(
+                        "The outage ran on a redis-server of the harness's own: {cause}."
+                    ));
                 } else {
                     let cause = format!("{cause}. Install redis-server, or give --redis a redis:// URL.");
                     plan.leave_out(|scenario| scenario == Scenario::Outage, &cause);
@@ -54,7 +65,11 @@ impl Plan {
             }
             Some(_) => {}
         }
-        ensure!(!plan.scenarios.is_empty(), "nothing to run. {}", plan.notices.pop().unwrap_or_default());
+        ensure!(
+            !plan.scenarios.is_empty(),
+            "nothing to run. {}",
+            plan.notices.pop().unwrap_or_default()
+        );
         Ok(plan)
     }
 
@@ -65,19 +80,30 @@ impl Plan {
     }
 
     pub fn defences(&self, attack: Attack) -> impl Iterator<Item = Defence> {
-        attack.defences().iter().copied().filter(|defence| self.server.is_some() || !defence.needs_redis())
+        attack
+            .defences()
+            .iter()
+            .copied()
+            .filter(|defence| self.server.is_some() || !defence.needs_redis())
     }
 
     pub fn server_for(&self, attack: Attack) -> Option<&Server> {
-        self.stand_in.as_ref().filter(|_| attack == Attack::Outage).or(self.server.as_ref())
+        self.stand_in
+            .as_ref()
+            .filter(|_| attack == Attack::Outage)
+            .or(self.server.as_ref())
     }
 
     fn leave_out(&mut self, is_impossible: fn(Scenario) -> bool, cause: &str) {
-        self.left_out = self.scenarios.extract_if(.., |scenario| is_impossible(*scenario)).collect();
+        self.left_out = self
+            .scenarios
+            .extract_if(.., |scenario| is_impossible(*scenario))
+            .collect();
         let values = self.left_out.iter().filter_map(Scenario::to_possible_value);
         let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
         if !names.is_empty() {
-            self.notices.push(format!("Left out {}: {cause}", names.join(" and ")));
+            self.notices
+                .push(format!("Left out {}: {cause}", names.join(" and ")));
         }
     }
 }

@@ -26,10 +26,18 @@ impl Relay {
 
     pub async fn start(url: &str) -> Result<Self> {
         let mut url = Url::parse(url)?;
-        let server = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(6379));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("can't start a relay")?;
+        let server = format!(
+            "{}:{}",
+            url.host_str().unwrap_or_default(),
+            url.port().unwrap_or(6379)
+        );
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .context("can't start a relay")?;
         url.set_host(Some("127.0.0.1"))?;
-        url.set_port(Some(listener.local_addr()?.port())).ok().context("the URL takes no port")?;
+        url.set_port(Some(listener.local_addr()?.port()))
+            .ok()
+            .context("the URL takes no port")?;
 
         let (is_cut, cuts) = watch::channel(false);
         let listening = tokio::spawn(async move {
@@ -39,7 +47,11 @@ impl Relay {
                 connections.spawn(forward(client, server.clone(), cuts.clone()));
             }
         });
-        Ok(Self { url: url.into(), is_cut, _listening: AbortOnDropHandle::new(listening) })
+        Ok(Self {
+            url: url.into(),
+            is_cut,
+            _listening: AbortOnDropHandle::new(listening),
+        })
     }
 
     /// While it is cut, it closes every connection, old or new.
@@ -53,7 +65,9 @@ async fn forward(mut client: TcpStream, server: String, mut cuts: watch::Receive
         let mut server = TcpStream::connect(server).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+        tokio::io::copy_bidirectional(&mut client, &mut server)
+            .await
+            .map(drop)
     };
     tokio::select! {
         biased;

@@ -79,7 +79,11 @@ impl Attack {
 
     /// The part of the run that it takes, unless that is all of it.
     pub fn window(self) -> Option<Range<f64>> {
-        matches!(self, Self::RandomAbsentIds | Self::RepeatedAbsentIds | Self::Outage).then_some(0.2..0.8)
+        matches!(
+            self,
+            Self::RandomAbsentIds | Self::RepeatedAbsentIds | Self::Outage
+        )
+        .then_some(0.2..0.8)
     }
 
     pub fn title(self) -> &'static str {

@@ -29,7 +29,11 @@ pub struct Server {
 impl Server {
     pub async fn connect(url: &str) -> Result<Self> {
         let redis = Redis::connect(url).await.context("can't use --redis")?;
-        Ok(Self { url: url.trim().into(), redis, own: None })
+        Ok(Self {
+            url: url.trim().into(),
+            redis,
+            own: None,
+        })
     }
 
     /// On loopback, until it is dropped. `None` if no `redis-server` is installed.
@@ -64,7 +68,11 @@ impl Server {
         };
         tokio::time::timeout(START_TIMEOUT, until_ready(&mut child)).await??;
         let url = format!("redis://127.0.0.1:{port}");
-        Ok(Some(Self { redis: Redis::connect(&url).await?, url, own: Some((child, folder)) }))
+        Ok(Some(Self {
+            redis: Redis::connect(&url).await?,
+            url,
+            own: Some((child, folder)),
+        }))
     }
 }
 

@@ -38,10 +38,16 @@ pub struct Comparison {
 
 impl Summary {
     pub fn new(plan: &Plan, database: &Database, settings: Settings, comparisons: Vec<Comparison>) -> Self {
-        let redis =
-            plan.server.as_ref().map_or("none", |server| if server.is_own() { "own" } else { "given" });
-        let notices =
-            plan.notices.iter().cloned().chain(comparisons.iter().flat_map(Comparison::notices)).collect();
+        let redis = plan
+            .server
+            .as_ref()
+            .map_or("none", |server| if server.is_own() { "own" } else { "given" });
+        let notices = plan
+            .notices
+            .iter()
+            .cloned()
+            .chain(comparisons.iter().flat_map(Comparison::notices))
+            .collect();
         Self {
             settings,
             database: database.product(),
@@ -53,8 +59,17 @@ impl Summary {
     }
 
     pub fn document(&self) -> Document<'_> {
-        let Settings { instances, rate, rows, duration, seed, pool, query_cost, rate_limit, timeout } =
-            self.settings;
+        let Settings {
+            instances,
+            rate,
+            rows,
+            duration,
+            seed,
+            pool,
+            query_cost,
+            rate_limit,
+            timeout,
+        } = self.settings;
         let [rate, rows, rate_limit] = [rate, rows, rate_limit].map(|count| HumanCount(count.into()));
         let (seconds, [cost, timeout]) = (duration.as_secs_f64(), [query_cost, timeout].map(format_duration));
         let redis = match self.redis {
@@ -67,7 +82,10 @@ impl Summary {
             facts: vec![
                 (
                     "Database",
-                    format!("{}, {rows} rows, {pool} connections, {cost} added to each query", self.database),
+                    format!(
+                        "{}, {rows} rows, {pool} connections, {cost} added to each query",
+                        self.database
+                    ),
                 ),
                 ("Instances", format!("{instances}, {redis}")),
                 (
@@ -84,7 +102,11 @@ impl Summary {
                 ),
                 ("Each column", format!("{seconds} s, seed {seed}")),
             ],
-            sections: self.comparisons.iter().map(|comparison| comparison.section(seconds)).collect(),
+            sections: self
+                .comparisons
+                .iter()
+                .map(|comparison| comparison.section(seconds))
+                .collect(),
             notices: &self.notices,
         }
     }
@@ -93,38 +115,55 @@ impl Summary {
 impl Comparison {
     fn section(&self, seconds: f64) -> Section<'_> {
         let row = |label: &str, cell: &dyn Fn(&Column) -> String| {
-            [label.to_owned()].into_iter().chain(self.columns.iter().map(cell)).collect::<Vec<_>>()
+            [label.to_owned()]
+                .into_iter()
+                .chain(self.columns.iter().map(cell))
+                .collect::<Vec<_>>()
         };
         let counted =
             |label, count: fn(&Column) -> u64| row(label, &|column| HumanCount(count(column)).to_string());
         let timed = |label, ms: fn(&Column) -> Option<f64>| {
-            row(label, &|column| ms(column).map_or("-".into(), |ms| format!("{ms:.1}")))
+            row(label, &|column| {
+                ms(column).map_or("-".into(), |ms| format!("{ms:.1}"))
+            })
         };
         let mut rows = vec![
-            row("Ordinary requests that succeed", &|column| share(column.counts.ordinary)),
+            row("Ordinary requests that succeed", &|column| {
+                share(column.counts.ordinary)
+            }),
             row("… for rare rows", &|column| share(column.counts.rare)),
-            timed("Ordinary p50, ms", |column| Some(column.latency_us.as_ref()?.p50 / 1e3)),
-            timed("Ordinary p99, ms", |column| Some(column.latency_us.as_ref()?.p99 / 1e3)),
+            timed("Ordinary p50, ms", |column| {
+                Some(column.latency_us.as_ref()?.p50 / 1e3)
+            }),
+            timed("Ordinary p99, ms", |column| {
+                Some(column.latency_us.as_ref()?.p99 / 1e3)
+            }),
             counted("Database queries", |column| column.counts.queries),
         ];
         match self.scenario {
-            Scenario::Penetration => {
-                rows.push(counted("… for absent ids", |column| column.counts.attack_queries))
-            }
-            Scenario::Breakdown => {
-                rows.push(counted("… for the hot row", |column| column.counts.attack_queries))
-            }
-            Scenario::Avalanche => {
-                rows.push(counted("… rows that they read", |column| column.counts.ids_queried))
-            }
+            Scenario::Penetration => rows.push(counted("… for absent ids", |column| {
+                column.counts.attack_queries
+            })),
+            Scenario::Breakdown => rows.push(counted("… for the hot row", |column| {
+                column.counts.attack_queries
+            })),
+            Scenario::Avalanche => rows.push(counted("… rows that they read", |column| {
+                column.counts.ids_queried
+            })),
             Scenario::Outage | Scenario::Race => {}
         }
-        rows.push(counted("Most waiting for a connection", |column| column.counts.most_waiting));
+        rows.push(counted("Most waiting for a connection", |column| {
+            column.counts.most_waiting
+        }));
         if self.attack != Attack::Outage {
-            rows.push(row("Attack reads that succeed", &|column| share(column.counts.attack)));
+            rows.push(row("Attack reads that succeed", &|column| {
+                share(column.counts.attack)
+            }));
         }
         if self.attack == Attack::ColdStart {
-            rows.push(timed("Warming before the traffic, ms", |column| column.counts.warm_ms));
+            rows.push(timed("Warming before the traffic, ms", |column| {
+                column.counts.warm_ms
+            }));
         }
         if self.attack == Attack::Race {
             rows.insert(0, counted("Wrong answers", |column| column.counts.attack.wrong));
@@ -135,8 +174,10 @@ impl Comparison {
                 }),
             );
         }
-        let lines =
-            self.columns.iter().map(|each| (each.defence.name(), colour(each.defence), &each.timeline[..]));
+        let lines = self
+            .columns
+            .iter()
+            .map(|each| (each.defence.name(), colour(each.defence), &each.timeline[..]));
         Section {
             title: self.attack.title().into(),
             about: self.attack.about().into(),
@@ -145,14 +186,23 @@ impl Comparison {
             plot: Plot {
                 lines: lines.collect(),
                 latency_of: "ordinary requests",
-                attack: self.attack.window().map(|window| window.start * seconds..window.end * seconds),
+                attack: self
+                    .attack
+                    .window()
+                    .map(|window| window.start * seconds..window.end * seconds),
             },
         }
     }
 
     fn notices(&self) -> Vec<String> {
         let (title, mut notices, mut late) = (self.attack.title(), Vec::new(), Vec::new());
-        for Column { defence, counts, lateness_us, .. } in &self.columns {
+        for Column {
+            defence,
+            counts,
+            lateness_us,
+            ..
+        } in &self.columns
+        {
             if let Some(Percentiles { p99, .. }) =
                 lateness_us.as_ref().filter(|lateness| lateness.p99 > LATE_US)
             {
@@ -178,7 +228,9 @@ impl Comparison {
 
 /// Rounded down, so that 100% means all.
 fn share(Outcomes { sent, succeeded, .. }: Outcomes) -> String {
-    (succeeded * 1000).checked_div(sent).map_or("-".into(), |share| format!("{:.1}%", share as f64 / 10.0))
+    (succeeded * 1000)
+        .checked_div(sent)
+        .map_or("-".into(), |share| format!("{:.1}%", share as f64 / 10.0))
 }
 
 fn colour(defence: Defence) -> Colour {

@@ -83,12 +83,21 @@ struct State {
 
 impl Tally {
     pub fn new(duration: Duration) -> Self {
-        Self { duration, state: OnceLock::new(), first_due: OnceLock::new() }
+        Self {
+            duration,
+            state: OnceLock::new(),
+            first_due: OnceLock::new(),
+        }
     }
 
     pub fn begin(&self) {
         let timeline = Timeline::new(self.duration.div_f64(STEPS.into()));
-        self.state.get_or_init(|| Mutex::new(State { timeline, ..State::default() }));
+        self.state.get_or_init(|| {
+            Mutex::new(State {
+                timeline,
+                ..State::default()
+            })
+        });
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -109,7 +118,11 @@ impl Tally {
     }
 
     pub fn query(&self, ids: usize, is_attack: bool) {
-        let at = self.first_due.get().map(Instant::elapsed).filter(|at| *at < self.duration);
+        let at = self
+            .first_due
+            .get()
+            .map(Instant::elapsed)
+            .filter(|at| *at < self.duration);
         self.update(|State { counts, timeline, .. }| {
             counts.queries += 1;
             counts.attack_queries += u64::from(is_attack);
@@ -119,28 +132,35 @@ impl Tally {
     }
 
     pub fn request(&self, request: Request, late: Duration, took: Duration, answer: Result<Answer, Error>) {
-        self.update(|State { counts, latencies, lateness, timeline }| {
-            lateness.record(late);
-            match request.kind {
-                Kind::Attack => counts.attack.add(&answer),
-                Kind::Write => counts.writes.add(&answer),
-                Kind::Popular | Kind::Rare => {
-                    counts.ordinary.add(&answer);
-                    latencies.record(took);
-                    timeline.request(request.due, took);
+        self.update(
+            |State {
+                 counts,
+                 latencies,
+                 lateness,
+                 timeline,
+             }| {
+                lateness.record(late);
+                match request.kind {
+                    Kind::Attack => counts.attack.add(&answer),
+                    Kind::Write => counts.writes.add(&answer),
+                    Kind::Popular | Kind::Rare => {
+                        counts.ordinary.add(&answer);
+                        latencies.record(took);
+                        timeline.request(request.due, took);
+                    }
                 }
-            }
-            if request.kind == Kind::Rare {
-                counts.rare.add(&answer);
-            }
-            match answer {
-                Ok(Answer::Wrong(since)) => {
-                    counts.longest_wrong_ms = counts.longest_wrong_ms.max(since.as_secs_f64() * 1e3);
+                if request.kind == Kind::Rare {
+                    counts.rare.add(&answer);
                 }
-                Ok(Answer::Right) | Err(Error::Overloaded { .. } | Error::Timeout) => {}
-                Err(error) => _ = counts.first_failure.get_or_insert_with(|| format!("{error:#}")),
-            }
-        });
+                match answer {
+                    Ok(Answer::Wrong(since)) => {
+                        counts.longest_wrong_ms = counts.longest_wrong_ms.max(since.as_secs_f64() * 1e3);
+                    }
+                    Ok(Answer::Right) | Err(Error::Overloaded { .. } | Error::Timeout) => {}
+                    Err(error) => _ = counts.first_failure.get_or_insert_with(|| format!("{error:#}")),
+                }
+            },
+        );
     }
 
     pub fn column(&self, defence: Defence) -> Column {

@@ -32,7 +32,13 @@ pub struct Traffic {
 impl Traffic {
     pub fn new(fleet: Arc<Fleet>) -> Arc<Self> {
         let (tasks, stopped, asked, written) = Default::default();
-        Arc::new(Self { fleet, tasks, stopped, asked, written })
+        Arc::new(Self {
+            fleet,
+            tasks,
+            stopped,
+            asked,
+            written,
+        })
     }
 
     /// Sends every request, and waits for the last answer.
@@ -55,12 +61,21 @@ impl Traffic {
 
     fn send(self: Arc<Self>, progress: &ProgressBar) {
         let start = self.fleet.origin.tally.start();
-        for request in self.fleet.origin.workload.requests().take_while(|_| !self.stopped.is_cancelled()) {
+        for request in self
+            .fleet
+            .origin
+            .workload
+            .requests()
+            .take_while(|_| !self.stopped.is_cancelled())
+        {
             let due = start + request.due;
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
             self.asked.lock().insert(request.id);
-            self.tasks
-                .spawn(self.stopped.clone().run_until_cancelled_owned(self.clone().serve(request, due)));
+            self.tasks.spawn(
+                self.stopped
+                    .clone()
+                    .run_until_cancelled_owned(self.clone().serve(request, due)),
+            );
             progress.inc(1);
         }
     }
@@ -73,14 +88,21 @@ impl Traffic {
             Kind::Write => self.write(request).await,
             _ => {
                 let answer = tokio::time::timeout_at((due + timeout).into(), self.read(request)).await;
-                answer.ok().filter(|_| due.elapsed() <= timeout).unwrap_or(Err(Error::Timeout))
+                answer
+                    .ok()
+                    .filter(|_| due.elapsed() <= timeout)
+                    .unwrap_or(Err(Error::Timeout))
             }
         };
         origin.tally.request(request, late, due.elapsed(), answer);
     }
 
     async fn read(&self, Request { id, instance, .. }: Request) -> Result<Answer, Error> {
-        let written = self.written.lock().get(&id).map(|(version, at)| (*version, at.elapsed()));
+        let written = self
+            .written
+            .lock()
+            .get(&id)
+            .map(|(version, at)| (*version, at.elapsed()));
         let exists = self.fleet.origin.database.ids().contains(&id);
         Ok(match (self.fleet.get(instance, id).await?, written) {
             (found, _) if found.is_some() != exists => Answer::Wrong(Duration::ZERO),
@@ -92,10 +114,19 @@ impl Traffic {
     /// Saves the row twice, so that the second write meets the reloads that the first one caused.
     async fn write(&self, Request { id, instance, .. }: Request) -> Result<Answer, Error> {
         for _ in 0..2 {
-            let version = self.fleet.origin.update(id).await.map_err(|error| Error::Load(error.into()))?;
+            let version = self
+                .fleet
+                .origin
+                .update(id)
+                .await
+                .map_err(|error| Error::Load(error.into()))?;
             self.fleet.invalidate(instance, id).await?;
             let finished = (version, Instant::now());
-            self.written.lock().entry(id).and_modify(|last| *last = finished.max(*last)).or_insert(finished);
+            self.written
+                .lock()
+                .entry(id)
+                .and_modify(|last| *last = finished.max(*last))
+                .or_insert(finished);
         }
         Ok(Answer::Right)
     }

@@ -29,7 +29,10 @@ pub struct Trial<'a> {
 impl Trial<'_> {
     pub async fn run(&self, stop: &Stop, progress: &ProgressBar) -> Result<Column> {
         let (redis, relay) = stop.or(self.connect()).await?;
-        let (name, origin) = (cleanup::unique_name(), Origin::new(self.database.clone(), self.workload));
+        let (name, origin) = (
+            cleanup::unique_name(),
+            Origin::new(self.database.clone(), self.workload),
+        );
         // Not interrupted: an instance that is half built could not be closed.
         let fleet = Arc::new(Fleet::start(origin.clone(), self.defence, &name, redis.as_ref()).await?);
         let traffic = Traffic::new(fleet.clone());
@@ -42,13 +45,23 @@ impl Trial<'_> {
                 fleet.warm().await?;
                 origin.tally.warmed(began.elapsed());
             }
-            tokio::join!(traffic.run(progress), self.cut(relay.as_ref(), origin.tally.start())).0?;
+            tokio::join!(
+                traffic.run(progress),
+                self.cut(relay.as_ref(), origin.tally.start())
+            )
+            .0?;
             Ok(origin.tally.column(self.defence))
         };
         let outcome = stop.or(measure).await;
 
         let mut ids = traffic.stop().await;
-        ids.extend(self.workload.cached_at_first().into_iter().flatten().chain(self.workload.popular()));
+        ids.extend(
+            self.workload
+                .cached_at_first()
+                .into_iter()
+                .flatten()
+                .chain(self.workload.popular()),
+        );
         fleet.close().await;
         drop(relay);
         let cleaned = match self.server {
@@ -65,8 +78,9 @@ impl Trial<'_> {
         match self.server {
             Some(server) if self.workload.attack == Attack::Outage => {
                 let relay = Relay::start(&server.url).await?;
-                let redis =
-                    Redis::connect(&relay.url).await.context("can't reach Redis through the relay")?;
+                let redis = Redis::connect(&relay.url)
+                    .await
+                    .context("can't reach Redis through the relay")?;
                 Ok((Some(redis), Some(relay)))
             }
             server => Ok((server.map(|server| server.redis.clone()), None)),
@@ -74,7 +88,9 @@ impl Trial<'_> {
     }
 
     async fn cut(&self, relay: Option<&Relay>, start: Instant) {
-        let Some((relay, window)) = relay.zip(self.workload.attack.window()) else { return };
+        let Some((relay, window)) = relay.zip(self.workload.attack.window()) else {
+            return;
+        };
         for (share, is_cut) in [(window.start, true), (window.end, false)] {
             sleep_until((start + self.workload.settings.duration.mul_f64(share)).into()).await;
             relay.set_cut(is_cut);

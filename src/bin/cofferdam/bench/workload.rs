@@ -73,7 +73,11 @@ impl Workload {
     /// The default spreads the default `ttl` over a minute. On a mass expiry's short one it would
     /// spread over next to nothing.
     pub fn jitter(&self) -> f64 {
-        if self.attack == Attack::MassExpiry { 0.8 } else { 0.2 }
+        if self.attack == Attack::MassExpiry {
+            0.8
+        } else {
+            0.2
+        }
     }
 
     /// Whether only the attack reads this id.
@@ -92,7 +96,13 @@ impl Workload {
     }
 
     pub fn requests(self) -> impl Iterator<Item = Request> {
-        let Settings { rate, duration, seed, instances, .. } = self.settings;
+        let Settings {
+            rate,
+            duration,
+            seed,
+            instances,
+            ..
+        } = self.settings;
         let mut random = Rng::with_seed(seed);
         let per_second = (u64::from(rate) * SLOTS) as f64;
         let slots = (per_second * duration.as_secs_f64()).round() as u64;
@@ -104,7 +114,12 @@ impl Workload {
                 _ => return None,
             };
             let due = Duration::from_secs_f64(slot as f64 / per_second);
-            Some(Request { due, kind, id, instance: random.usize(..usize::from(instances)) })
+            Some(Request {
+                due,
+                kind,
+                id,
+                instance: random.usize(..usize::from(instances)),
+            })
         })
     }
 

@@ -91,7 +91,10 @@ async fn replay(trace: Trace, caches: &[Cache]) -> Result<Tally> {
         let answer = cache.lookup(&id).await;
         let latency = sent.elapsed();
         let answer = answer.with_context(|| format!("request {number} failed"))?;
-        ensure!(answer.value.is_some_and(|row| row.id == id), "request {number} did not get its row");
+        ensure!(
+            answer.value.is_some_and(|row| row.id == id),
+            "request {number} did not get its row"
+        );
         tally.record(answer.source, sent - began, latency);
         progress.inc(1);
         // L1 hits never yield, and would keep Ctrl-C waiting.
@@ -105,7 +108,10 @@ async fn replay(trace: Trace, caches: &[Cache]) -> Result<Tally> {
 async fn redis_lost(caches: &[Cache]) -> RedisError {
     loop {
         tokio::time::sleep(Duration::from_millis(250)).await;
-        let cut_off = caches.iter().map(Cache::health).filter(|health| health.redis == RedisState::CutOff);
+        let cut_off = caches
+            .iter()
+            .map(Cache::health)
+            .filter(|health| health.redis == RedisState::CutOff);
         if let Some(error) = cut_off.filter_map(|health| health.redis_error).next() {
             return error;
         }

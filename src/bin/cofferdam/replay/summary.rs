@@ -24,7 +24,12 @@ struct ByLayer<T> {
 
 impl<T> ByLayer<T> {
     fn map<U>(&self, f: impl Fn(&T) -> U) -> ByLayer<U> {
-        ByLayer { l1: f(&self.l1), l2: f(&self.l2), database: f(&self.database), all: f(&self.all) }
+        ByLayer {
+            l1: f(&self.l1),
+            l2: f(&self.l2),
+            database: f(&self.database),
+            all: f(&self.all),
+        }
     }
 }
 
@@ -90,17 +95,31 @@ impl Summary {
             let share = 100.0 * count as f64 / self.requests as f64;
             let times = latency.as_ref().map(|times| [times.p50, times.p99, times.max]);
             let times = times.map_or_else(Default::default, |times| times.map(|time| format!("{time:.1}")));
-            [[label.into(), HumanCount(count).to_string(), format!("{share:.2}%")], times].concat()
+            [
+                [
+                    label.into(),
+                    HumanCount(count).to_string(),
+                    format!("{share:.2}%"),
+                ],
+                times,
+            ]
+            .concat()
         };
         let section = Section {
             title: "Where the answers came from".into(),
             about: "The requests were sent in order, one at a time, to each instance in turn.".into(),
-            head: ["", "count", "share", "p50 µs", "p99 µs", "max µs"].map(String::from).into(),
+            head: ["", "count", "share", "p50 µs", "p99 µs", "max µs"]
+                .map(String::from)
+                .into(),
             rows: vec![
                 row("Requests", self.requests, &self.latency_us.all),
                 row("L1 hits", self.l1_hits, &self.latency_us.l1),
                 row("L2 hits", self.l2_hits, &self.latency_us.l2),
-                row("Database queries", self.database_queries, &self.latency_us.database),
+                row(
+                    "Database queries",
+                    self.database_queries,
+                    &self.latency_us.database,
+                ),
             ],
             plot: Plot {
                 lines: vec![("replay", Plot::BLUE, &self.timeline)],

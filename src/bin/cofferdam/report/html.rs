@@ -54,12 +54,31 @@ mod tests {
     #[test]
     fn text_never_becomes_markup() {
         let text = || String::from("<script>&");
-        let plot = Plot { lines: vec![("<script>&", Plot::RED, &[])], latency_of: "<script>&", attack: None };
-        let section =
-            Section { title: text(), about: text(), head: vec![text()], rows: vec![vec![text(); 2]], plot };
-        let document =
-            Document { title: "", facts: vec![("", text())], sections: vec![section], notices: &[text()] };
+        let plot = Plot {
+            lines: vec![("<script>&", Plot::RED, &[])],
+            latency_of: "<script>&",
+            attack: None,
+        };
+        let section = Section {
+            title: text(),
+            about: text(),
+            head: vec![text()],
+            rows: vec![vec![text(); 2]],
+            plot,
+        };
+        let document = Document {
+            title: "",
+            facts: vec![("", text())],
+            sections: vec![section],
+            notices: &[text()],
+        };
         let page = page(&document).unwrap();
-        assert_eq!((page.matches("<script").count(), page.matches("&lt;script&gt;&amp;").count()), (0, 9));
+        assert_eq!(
+            (
+                page.matches("<script").count(),
+                page.matches("&lt;script&gt;&amp;").count()
+            ),
+            (0, 9)
+        );
     }
 }

@@ -39,14 +39,24 @@ impl fmt::Display for Document<'_> {
         }
         for section in &self.sections {
             let mut table = Table::new();
-            table.load_preset(presets::NOTHING).set_header(&section.head).add_rows(&section.rows);
+            table
+                .load_preset(presets::NOTHING)
+                .set_header(&section.head)
+                .add_rows(&section.rows);
             table
                 .column_iter_mut()
                 .skip(1)
                 .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
             writeln!(f, "\n{:─<TEXT_WIDTH$}", format!("{} ", section.title))?;
-            writeln!(f, "{}\n\n{}", section.about.replace(". ", ".\n"), table.trim_fmt())?;
+            writeln!(
+                f,
+                "{}\n\n{}",
+                section.about.replace(". ", ".\n"),
+                table.trim_fmt()
+            )?;
         }
-        self.notices.iter().try_for_each(|notice| write!(f, "\nNotice: {notice}"))
+        self.notices
+            .iter()
+            .try_for_each(|notice| write!(f, "\nNotice: {notice}"))
     }
 }

@@ -27,7 +27,11 @@ impl Output {
     /// Fails before a run, rather than after it, if the page has nowhere to go.
     pub fn check(&self) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
-        ensure!(!path.is_dir(), "--html {} is a folder; name a file", path.display());
+        ensure!(
+            !path.is_dir(),
+            "--html {} is a folder; name a file",
+            path.display()
+        );
         let writable = if path.exists() {
             fs::File::options().append(true).open(path)
         } else {
@@ -37,7 +41,11 @@ impl Output {
     }
 
     pub fn show(&self, figures: &impl Serialize, document: &Document) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(figures)? } else { document.to_string() };
+        let text = if self.json {
+            serde_json::to_string_pretty(figures)?
+        } else {
+            document.to_string()
+        };
         let printed = writeln!(io::stdout(), "{}", text.trim_end()).context("can't print the report");
         if let Some(path) = &self.html {
             fs::write(path, html::page(document)?).with_context(|| unwritable(path))?;
@@ -47,7 +55,10 @@ impl Output {
 }
 
 fn unwritable(path: &Path) -> String {
-    format!("can't write --html {}; name a file in a folder that you may write to", path.display())
+    format!(
+        "can't write --html {}; name a file in a folder that you may write to",
+        path.display()
+    )
 }
 
 /// Counts requests on standard error, if that is a terminal, until it is dropped.

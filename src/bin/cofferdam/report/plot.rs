@@ -42,18 +42,28 @@ impl Plot<'_> {
             let (panels, legend) = whole.split_vertically(SIZE.1 - 26);
             let (left, right) = panels.split_horizontally(SIZE.0 / 2);
 
-            let most = self.points().map(|point| point.queries_per_second).fold(1.0, f64::max);
+            let most = self
+                .points()
+                .map(|point| point.queries_per_second)
+                .fold(1.0, f64::max);
             let queries = |point: &Point| Some(point.queries_per_second);
             self.panel(&left, "Database queries a second", 0.0..most * 1.05, queries)?;
 
-            let powers = || self.points().filter_map(|point| point.p99_ms).map(|p99| p99.max(1e-4).log10());
+            let powers = || {
+                self.points()
+                    .filter_map(|point| point.p99_ms)
+                    .map(|p99| p99.max(1e-4).log10())
+            };
             // A little beyond whole powers of ten, so that both get their labels.
             let low = powers().reduce(f64::min).unwrap_or(0.0).floor() - 0.05;
             let high = (powers().fold(low + 1.0, f64::max) - 0.05).ceil() + 0.1;
             let title = format!("p99 of {}, ms", self.latency_of);
-            self.panel(&right, &title, (10_f64.powf(low)..10_f64.powf(high)).log_scale(), |point| {
-                point.p99_ms
-            })?;
+            self.panel(
+                &right,
+                &title,
+                (10_f64.powf(low)..10_f64.powf(high)).log_scale(),
+                |point| point.p99_ms,
+            )?;
 
             self.legend(&legend)?;
             whole.present()?;
@@ -80,7 +90,10 @@ impl Plot<'_> {
             .y_label_area_size(52)
             .build_cartesian_2d(0.0..end, scale)?;
         if let Some(attack) = &self.attack {
-            let Range { start: bottom, end: top } = chart.y_range();
+            let Range {
+                start: bottom,
+                end: top,
+            } = chart.y_range();
             let corners = [(attack.start, bottom), (attack.end, top)];
             chart.draw_series([Rectangle::new(corners, INK.mix(0.1).filled())])?;
         }
@@ -98,18 +111,26 @@ impl Plot<'_> {
             .y_label_formatter(&number)
             .draw()?;
         for (_, colour, points) in &self.lines {
-            let line = points.iter().filter_map(|point| Some((point.seconds, value(point)?)));
+            let line = points
+                .iter()
+                .filter_map(|point| Some((point.seconds, value(point)?)));
             chart.draw_series(LineSeries::new(line, colour.stroke_width(2)))?;
         }
         Ok(())
     }
 
     fn legend(&self, area: &Area) -> Result<()> {
-        let lines = self.lines.iter().map(|(name, colour, _)| (*name, colour.filled(), 2));
+        let lines = self
+            .lines
+            .iter()
+            .map(|(name, colour, _)| (*name, colour.filled(), 2));
         let shade = self.attack.as_ref().map(|_| ("attack", INK.mix(0.2).filled(), 7));
         let mut x = 56;
         for (name, style, half_height) in lines.chain(shade) {
-            area.draw(&Rectangle::new([(x, 13 - half_height), (x + 18, 13 + half_height)], style))?;
+            area.draw(&Rectangle::new(
+                [(x, 13 - half_height), (x + 18, 13 + half_height)],
+                style,
+            ))?;
             area.draw_text(name, &font(16), (x + 24, 7))?;
             x += 46 + 7 * name.len() as i32;
         }

@@ -50,7 +50,10 @@ fn is_text(head: &[u8]) -> bool {
 }
 
 fn lines(input: impl Read, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let text = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input);
     let mut text = BufReader::new(text);
     let mut line = Vec::new();
     for number in 1_u64.. {
@@ -85,7 +88,10 @@ fn be32(input: impl Read, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<
         if length == 0 {
             break;
         }
-        ensure!(length == 4, "the trace is cut off: key {number} has only {length} of its 4 bytes");
+        ensure!(
+            length == 4,
+            "the trace is cut off: key {number} has only {length} of its 4 bytes"
+        );
         visit(&key)?;
     }
     Ok(())

@@ -55,7 +55,11 @@ impl Trace {
         })?;
         ensure!(requests > 0, "the trace is empty");
         spool.rewind().context(SPOOL_FAILED)?;
-        Ok(Self { requests, distinct_keys: ids.len() as Id, spool: spool.into_inner()? })
+        Ok(Self {
+            requests,
+            distinct_keys: ids.len() as Id,
+            spool: spool.into_inner()?,
+        })
     }
 
     /// The id of each request, in order.
