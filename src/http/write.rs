@@ -48,17 +48,11 @@ impl Write {
         self,
         handling: impl Future<Output = Result<Response, E>> + Send + 'static,
     ) -> Result<Response, E> {
-        let mut running = Running {
-            unfinished: Some((self, AssertUnwindSafe(handling).catch_unwind().boxed())),
-        };
-        let answer = running
-            .unfinished
-            .as_mut()
-            .expect("it was set above")
-            .1
-            .as_mut()
-            .await;
-        let (write, _) = running.unfinished.take().expect("it was set above");
+        let mut running = Running { unfinished: None };
+        let handling = AssertUnwindSafe(handling).catch_unwind().boxed();
+        let (_, handling) = running.unfinished.insert((self, handling));
+        let answer = handling.await;
+        let (write, _) = running.unfinished.take().expect("it was put there above");
         let mut response = answer.unwrap_or_else(|panic| resume_unwind(panic))?;
         write.settle(&mut response).await;
         Ok(response)

@@ -24,7 +24,7 @@ mod revise;
 mod steps;
 mod store;
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 pub(crate) use batches::Batches;
 pub(crate) use begin::{OwnLoad, Started};
@@ -158,10 +158,23 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
         }
         Err(refusal) => (jobs, Err(refusal)),
     };
-    let (loaded, took) = match loaded {
-        Ok(loaded) => loaded,
-        Err(error) => return Box::pin(fail(&core, jobs, error)).await,
+    let (failed, error) = match loaded {
+        Ok((loaded, took)) => match store_loaded(&core, jobs, loaded, took) {
+            misspelt if misspelt.is_empty() => return,
+            misspelt => (misspelt, loader::misspelt()),
+        },
+        Err(error) => (jobs, error),
     };
+    Box::pin(fail(&core, failed, error)).await;
+}
+
+/// Stores the rows, and queues again the keys whose answer was ambiguous. Gives back the misspelt ones.
+fn store_loaded<K: Key, V: Value>(
+    core: &Core<K, V>,
+    jobs: Vec<Job<K, V>>,
+    loaded: Vec<Loaded<V>>,
+    took: Duration,
+) -> Vec<Job<K, V>> {
     let (mut rows, mut misspelt, mut ambiguous) = (Vec::with_capacity(jobs.len()), Vec::new(), Vec::new());
     for (mut job, loaded) in jobs.into_iter().zip(loaded) {
         match loaded {
@@ -176,13 +189,11 @@ async fn load<K: Key, V: Value>(core: Arc<Core<K, V>>, batch: Arc<Batch<K, V>>) 
             }
         }
     }
-    store::store(&core, rows);
+    store::store(core, rows);
     if !ambiguous.is_empty() {
-        queue(&core, ambiguous);
+        queue(core, ambiguous);
     }
-    if !misspelt.is_empty() {
-        Box::pin(fail(&core, misspelt, loader::misspelt())).await;
-    }
+    misspelt
 }
 
 /// Tells the callers of the `error`. A stale value that may not hide it is removed, which takes a lease.
@@ -192,13 +203,8 @@ async fn fail<K: Key, V: Value>(core: &Core<K, V>, jobs: Vec<Job<K, V>>, error: 
         .partition(|job| store::ends_stale_value(job, &error));
     Job::fail_all(others, &error);
     if !Vec::is_empty(&removing) {
-        store::store(
-            core,
-            claim(core, removing)
-                .await
-                .into_iter()
-                .map(|job| (job, Err(error.clone()))),
-        );
+        let claimed = claim(core, removing).await;
+        store::store(core, claimed.into_iter().map(|job| (job, Err(error.clone()))));
     }
 }
 
