@@ -19,7 +19,8 @@ const SUPERVISOR: &str = r#"
     rm -r "$1"
 "#;
 /// As by default, a follower takes longer to miss its leader than a session takes to expire.
-const SETTINGS: &str = "tickTime=200\ninitLimit=100\nsyncLimit=25\nmaxSessionTimeout=60000\nmaxClientCnxns=0
+/// An election that goes wrong costs `initLimit`, which must stay well below a test's patience.
+const SETTINGS: &str = "tickTime=200\ninitLimit=25\nsyncLimit=25\nmaxSessionTimeout=60000\nmaxClientCnxns=0
 forceSync=no\npreAllocSize=1024\nadmin.enableServer=false\n4lw.commands.whitelist=srvr\n";
 const CLIENTS: u16 = 27200;
 const FOLLOWERS: u16 = 27210;
